@@ -1,0 +1,1 @@
+//! Changefeed metadata and the transport between maintainers and dispatchers.

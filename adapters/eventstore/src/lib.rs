@@ -1,0 +1,1 @@
+//! Sorts, holds and spills the changes pulled from TiKV.

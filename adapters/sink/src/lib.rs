@@ -1,0 +1,1 @@
+//! Sinks: MySQL and TiDB, standard output and blackhole.

@@ -1,0 +1,1 @@
+//! PD and TiKV clients: change feed, snapshot reads and lock resolution.

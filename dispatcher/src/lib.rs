@@ -1,0 +1,1 @@
+//! Dispatchers: each writes one span's event stream to a sink.

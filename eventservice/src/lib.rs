@@ -1,0 +1,1 @@
+//! The event broker: merges rows, DDL and syncpoints into one ordered stream per span.

@@ -1,0 +1,1 @@
+//! The maintainer of a changefeed: its table set, barriers and checkpoint.

@@ -1,0 +1,1 @@
+//! A stand-in TiDB cluster that speaks PD's and TiKV's gRPC protocols.
