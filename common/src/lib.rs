@@ -4,14 +4,30 @@
 //! A trait's documentation is its contract. The `mock` feature adds [`mockall`](https://docs.rs/mockall) mocks
 //! and in-memory fakes.
 
+mod blocker;
+mod change;
+mod changefeed;
 mod error;
+mod filter;
 mod ids;
+mod matcher;
+mod memory;
+#[cfg(feature = "mock")]
+pub mod mock;
 mod position;
 mod span;
+mod traits;
 
+pub use blocker::{Blocker, BlockerKind};
+pub use change::{ChangeKey, ChangeKind, RawChange};
+pub use changefeed::{Atomicity, Changefeed, Integrity};
 pub use error::{Error, ErrorKind, Result};
+pub use filter::TableFilter;
 pub use ids::{
     ChangefeedId, DispatcherId, MaintainerEpoch, NodeId, SchemaId, StreamEpoch, TableId,
 };
+pub use matcher::TableMatcher;
+pub use memory::{MemoryBudget, Reservation};
 pub use position::{Phase, Position, Ts};
 pub use span::{KeyRange, Span};
+pub use traits::*;

@@ -1,0 +1,82 @@
+//! Committed key-value changes as TiKV reports them, before any decoding.
+
+use bytes::Bytes;
+
+use crate::Ts;
+
+/// One committed write to one record key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RawChange {
+    /// When the transaction committed. Several transactions can share one.
+    pub commit_ts: Ts,
+    /// When the transaction began. With `commit_ts` it identifies the transaction.
+    pub start_ts: Ts,
+    /// The raw key.
+    pub key: Bytes,
+    /// The encoded row after the write. Empty for a delete; TiDB never stores an empty row.
+    pub value: Bytes,
+    /// The encoded row before the write. Empty if there was none.
+    pub old_value: Bytes,
+}
+
+/// Declared in the order in which one transaction's changes are read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ChangeKind {
+    /// No row remains. There may have been none before, either.
+    Delete,
+    /// A row replaces another.
+    Update,
+    /// A row appears.
+    Insert,
+}
+
+/// The place of a change in the order of reading. It also identifies the change.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ChangeKey {
+    /// See [`RawChange::commit_ts`].
+    pub commit_ts: Ts,
+    /// See [`RawChange::start_ts`].
+    pub start_ts: Ts,
+    /// See [`RawChange::kind`].
+    pub kind: ChangeKind,
+    /// See [`RawChange::key`].
+    pub key: Bytes,
+}
+
+impl RawChange {
+    /// Whether a row went, changed or came.
+    pub fn kind(&self) -> ChangeKind {
+        match (self.old_value.is_empty(), self.value.is_empty()) {
+            (_, true) => ChangeKind::Delete,
+            (false, false) => ChangeKind::Update,
+            (true, false) => ChangeKind::Insert,
+        }
+    }
+
+    /// Where the change sorts. The result shares the change's buffer.
+    pub fn sort_key(&self) -> ChangeKey {
+        ChangeKey {
+            commit_ts: self.commit_ts,
+            start_ts: self.start_ts,
+            kind: self.kind(),
+            key: self.key.clone(),
+        }
+    }
+
+    /// The bytes of key and values together.
+    pub fn payload_size(&self) -> usize {
+        self.key.len() + self.value.len() + self.old_value.len()
+    }
+}
+
+impl ChangeKey {
+    /// Sorts just before every change of a transaction, since no key is empty.
+    pub const fn before_transaction(commit_ts: Ts, start_ts: Ts) -> Self {
+        Self { commit_ts, start_ts, kind: ChangeKind::Delete, key: Bytes::new() }
+    }
+
+    /// Sorts after every change committed at or below `ts`, and before all others.
+    pub const fn after_commit(ts: Ts) -> Self {
+        Self::before_transaction(ts.next(), Ts::ZERO)
+    }
+}

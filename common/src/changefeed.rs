@@ -1,0 +1,67 @@
+//! The settings of a changefeed that more than one crate acts on.
+
+use std::time::Duration;
+
+use crate::{ChangefeedId, TableFilter, Ts};
+
+/// What a changefeed replicates, and how. Start from [`Changefeed::new`] and set the fields that differ.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Changefeed {
+    /// Its name.
+    pub id: ChangefeedId,
+    /// Its tables.
+    pub filter: TableFilter,
+    /// What to do about row checksums.
+    pub integrity: Integrity,
+    /// Whether a large transaction may reach the sink in parts.
+    pub atomicity: Atomicity,
+    /// Syncpoints fall on multiples of this since the Unix epoch, in whole milliseconds.
+    pub syncpoint_interval: Option<Duration>,
+    /// Nothing committed above this is replicated, and the changefeed finishes when it gets there.
+    pub target_ts: Option<Ts>,
+    /// The bytes of decoded rows that may be on their way to the sink, per node.
+    pub memory_quota: usize,
+    /// Leaves out rows that another changefeed wrote, so that two clusters can replicate to each other.
+    pub bdr_mode: bool,
+}
+
+impl Changefeed {
+    /// A changefeed of every eligible table, with no end and no syncpoints.
+    pub fn new(id: ChangefeedId) -> Self {
+        Self {
+            id,
+            filter: TableFilter::default(),
+            integrity: Integrity::Off,
+            atomicity: Atomicity::None,
+            syncpoint_interval: None,
+            target_ts: None,
+            memory_quota: 1 << 30,
+            bdr_mode: false,
+        }
+    }
+}
+
+/// What a changefeed does about the checksums that TiDB can store with rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Integrity {
+    /// They are not read.
+    #[default]
+    Off,
+    /// A row that fails is logged, marked corrupt and replicated.
+    Warn,
+    /// A row that fails stops the changefeed.
+    Error,
+}
+
+/// How much of an upstream transaction reaches the sink at once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Atomicity {
+    /// A transaction may be cut between any two rows, which keeps memory bounded.
+    #[default]
+    None,
+    /// Each span's share of a transaction stays whole, even if it exceeds the memory quota.
+    Table,
+}

@@ -1,0 +1,45 @@
+//! Which tables belong to a changefeed.
+
+use crate::TableMatcher;
+
+/// Schemas of TiDB and of its tools. No rule can select them.
+const SYSTEM_SCHEMAS: [&str; 9] = [
+    "mysql",
+    "sys",
+    "information_schema",
+    "performance_schema",
+    "metrics_schema",
+    "inspection_schema",
+    "workload_schema",
+    "tidb_cdc",
+    "lightning_task_info",
+];
+
+/// Decides a changefeed's table set, as a pure function of each table's name and definition.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TableFilter {
+    /// The names to replicate.
+    pub rules: TableMatcher,
+    /// Replicates tables that have neither a primary key nor a not-null unique key.
+    pub force_replicate: bool,
+    /// Lets such a table be left out, where otherwise losing its rows would stop the changefeed.
+    pub ignore_ineligible: bool,
+}
+
+impl TableFilter {
+    /// Whether `schema` belongs to TiDB or to one of its tools.
+    pub fn is_system_schema(schema: &str) -> bool {
+        SYSTEM_SCHEMAS.iter().any(|system| system.eq_ignore_ascii_case(schema))
+    }
+
+    /// Whether the DDL of a schema is replicated.
+    pub fn selects_schema(&self, schema: &str) -> bool {
+        !Self::is_system_schema(schema) && self.rules.matches_schema(schema)
+    }
+
+    /// Whether the rules select a name, whatever the table's definition.
+    pub fn selects_name(&self, schema: &str, table: &str) -> bool {
+        !Self::is_system_schema(schema) && self.rules.matches(schema, table)
+    }
+}
