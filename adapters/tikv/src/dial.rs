@@ -1,0 +1,130 @@
+//! Connections to PD and the stores, with or without TLS.
+
+use std::path::Path;
+use std::time::Duration;
+
+use tiderace_common::{Error, Result};
+use tonic::Status;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity, Uri};
+
+use crate::Tls;
+use crate::backoff::within;
+
+/// TiKV has no send limit, and one event holds a whole raft command with its old values.
+pub(crate) const MAX_MESSAGE: usize = 1 << 30;
+/// What a store may send ahead of the reader. HTTP/2's default of 64 KiB costs a fifth of the throughput.
+const WINDOW: u32 = 4 << 20;
+
+#[derive(Clone)]
+pub(crate) struct Dialer {
+    tls: Option<ClientTlsConfig>,
+    timeout: Duration,
+}
+
+impl Dialer {
+    pub(crate) async fn new(tls: Option<&Tls>, timeout: Duration) -> Result<Self> {
+        let Some(tls) = tls else { return Ok(Self { tls: None, timeout }) };
+        let ca = read_pem(&tls.ca, "CA certificate", "CERTIFICATE").await?;
+        let mut config = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca));
+        if let Some((certificate, key)) = &tls.identity {
+            let certificate = read_pem(certificate, "client certificate", "CERTIFICATE").await?;
+            let key = read_pem(key, "client key", "PRIVATE KEY").await?;
+            config = config.identity(Identity::from_pem(certificate, key));
+        }
+        Ok(Self { tls: Some(config), timeout })
+    }
+
+    /// Checks `url`, which is `host:port` with or without a scheme.
+    pub(crate) fn endpoint(&self, url: &str) -> Result<Endpoint> {
+        if url.contains(['@', '?']) {
+            // Not echoed: it may hold a password.
+            return Err(Error::invalid("a PD or store URL cannot hold a user, password or query"));
+        }
+        let bad = |why: &str| Error::invalid(format_args!("bad URL {url:?}: {why}"));
+        let wanted = if self.tls.is_some() { "https" } else { "http" };
+        let (scheme, address) = url.split_once("://").unwrap_or((wanted, url));
+        match scheme {
+            _ if scheme == wanted => {}
+            "https" => return Err(bad("https needs a CA certificate, and none is set")),
+            "http" => return Err(bad("TLS is set up, so the scheme must be https")),
+            _ => return Err(bad("the scheme must be http or https")),
+        }
+        let uri = format!("{scheme}://{address}").parse::<Uri>().ok();
+        let uri = uri
+            .filter(|uri| uri.path() == "/" && uri.port().is_some() && uri.host() != Some(""))
+            .ok_or_else(|| bad("expected host:port"))?;
+        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+        // The change feed has no heartbeat, so only pings reveal a dead peer.
+        let endpoint = Endpoint::from(uri)
+            .connect_timeout(self.timeout)
+            .http2_keep_alive_interval(Duration::from_secs(10))
+            .keep_alive_timeout(Duration::from_secs(10))
+            .initial_stream_window_size(WINDOW)
+            .initial_connection_window_size(2 * WINDOW);
+        let Some(tls) = &self.tls else { return Ok(endpoint) };
+        endpoint.tls_config(tls.clone().domain_name(host)).map_err(|error| {
+            Error::invalid(format_args!("unusable TLS certificate or key: {}", root_cause(&error)))
+        })
+    }
+
+    /// Opens a connection of its own to `url`.
+    pub(crate) async fn connect(&self, url: &str) -> Result<Channel> {
+        let endpoint = self.endpoint(url)?;
+        let connect = async {
+            endpoint.connect().await.map_err(|error| Error::unavailable(root_cause(&error)))
+        };
+        within(self.timeout, connect).await
+    }
+}
+
+async fn read_pem(path: &Path, what: &str, label: &str) -> Result<String> {
+    let bad = |why: String| Error::invalid(format_args!("{what} {}: {why}", path.display()));
+    let text = tokio::fs::read_to_string(path).await.map_err(|error| bad(error.to_string()))?;
+    // The TLS library takes a file without any PEM section for an empty list.
+    if !text.contains(&format!("{label}-----")) {
+        return Err(bad(format!("holds no {label} in PEM form")));
+    }
+    Ok(text)
+}
+
+/// The outer layers of a transport error say only "transport error".
+fn root_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
+}
+
+/// A failed gRPC call, as an error that is worth another attempt.
+pub(crate) fn call_failed(status: Status) -> Error {
+    match std::error::Error::source(&status) {
+        Some(source) => Error::unavailable(root_cause(source)),
+        None => Error::unavailable(format_args!("{} ({:?})", status.message(), status.code())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn bad_urls_are_refused_with_the_reason() {
+        let dialer = Dialer::new(None, Duration::from_secs(1)).await.unwrap();
+        for good in ["pd:2379", "http://pd:2379/", "http://[::1]:2379"] {
+            assert!(dialer.endpoint(good).is_ok(), "{good}");
+        }
+        for (url, reason) in [
+            ("https://pd:2379", "needs a CA"),
+            ("ftp://pd:2379", "http or https"),
+            ("http://pd", "host:port"),
+            ("http://pd:99999", "host:port"),
+            ("http://:2379", "host:port"),
+            ("http://pd:2379/path", "host:port"),
+            ("", "host:port"),
+            ("http://root:hunter2@pd:2379", "password"),
+        ] {
+            let message = dialer.endpoint(url).unwrap_err().to_string();
+            assert!(message.contains(reason) && !message.contains("hunter2"), "{url}: {message}");
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Batches for the consumer, in an order that keeps the promise of a resolved ts.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tiderace_common::{Error, ErrorKind, RawChange, SubscriptionId, Ts};
+use tokio::time::timeout;
+
+use crate::feed::Shared;
+use crate::feed::progress::Piece;
+
+const BATCH_BYTES: usize = 1 << 20;
+/// A consumer that takes longer is named as the blocker.
+const SLOW_CONSUMER: Duration = Duration::from_millis(200);
+
+pub(super) struct Delivery {
+    shared: Arc<Shared>,
+    store: u64,
+    changes: Vec<(SubscriptionId, RawChange)>,
+    bytes: usize,
+    progress: Vec<(SubscriptionId, Ts)>,
+    breach: Option<Error>,
+}
+
+impl Delivery {
+    pub(super) fn new(shared: Arc<Shared>, store: u64) -> Self {
+        Self { shared, store, changes: Vec::new(), bytes: 0, progress: Vec::new(), breach: None }
+    }
+
+    /// Takes the changes of `piece`. Call [`Self::take_breach`] afterwards.
+    pub(super) fn taker(&mut self, piece: &Piece) -> impl FnMut(RawChange) + Send {
+        let (id, resolved, wanted) = (piece.id(), piece.resolved(), !piece.has_ended());
+        move |change| {
+            if change.commit_ts <= resolved {
+                let what = format!(
+                    "a change committed at {} came after resolved ts {resolved}",
+                    change.commit_ts
+                );
+                self.breach = Some(Error::new(ErrorKind::Corrupt, what));
+            } else if wanted {
+                self.bytes += change.payload_size() + size_of::<RawChange>();
+                self.changes.push((id, change));
+            }
+        }
+    }
+
+    /// Whether the store broke its promise. The consumer may have acted on it, so subscribing again mends nothing.
+    pub(super) fn take_breach(&mut self) -> Option<Error> {
+        self.breach.take()
+    }
+
+    pub(super) async fn advance(&mut self, piece: &mut Piece, resolved: Ts) {
+        // First, because the task of another store may report the subscription as soon as this piece has moved.
+        if !self.changes.is_empty() {
+            self.flush().await;
+        }
+        if let Some(ts) = piece.advance(resolved).filter(|_| !piece.has_ended()) {
+            self.progress.push((piece.id(), ts));
+        }
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.bytes >= BATCH_BYTES
+    }
+
+    pub(super) async fn flush(&mut self) {
+        let Self { shared, store, changes, progress, bytes, .. } = self;
+        *bytes = 0;
+        let mut calls = pin!(async {
+            if !changes.is_empty() {
+                let next = Vec::with_capacity(changes.len().min(1024));
+                shared.consumer.changes(std::mem::replace(changes, next)).await;
+            }
+            if !progress.is_empty() {
+                shared.consumer.resolved(std::mem::take(progress)).await;
+            }
+        });
+        if timeout(SLOW_CONSUMER, &mut calls).await.is_err() {
+            shared.held_by_consumer.lock().insert(*store);
+            calls.await;
+            shared.held_by_consumer.lock().remove(store);
+        }
+    }
+}
