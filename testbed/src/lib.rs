@@ -1,1 +1,3 @@
 //! A stand-in TiDB cluster that speaks PD's and TiKV's gRPC protocols.
+
+pub mod cluster;
