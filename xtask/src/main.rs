@@ -1,1 +1,55 @@
-fn main() {}
+//! End-to-end suites, conformance checks and repository checks.
+
+mod e2e;
+mod report;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::report::Report;
+
+/// Checks that need more than `cargo test`.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run the binaries against real servers on loopback.
+    E2e(e2e::Args),
+}
+
+impl Task {
+    async fn run(self, report: &mut Report) -> Result<()> {
+        match self {
+            Self::E2e(args) => e2e::run(&args, report).await,
+        }
+    }
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let task = Task::parse();
+    let mut report = Report::default();
+    // A signal drops the task, and with it every process that the task started.
+    let outcome = tokio::select! {
+        biased;
+        outcome = interrupted() => outcome,
+        outcome = task.run(&mut report) => outcome,
+    };
+    if let Err(error) = outcome {
+        report.fail("xtask", error);
+    }
+    report.finish()
+}
+
+async fn interrupted() -> Result<()> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    tokio::select! {
+        _ = interrupt.recv() => bail!("interrupted"),
+        _ = terminate.recv() => bail!("terminated"),
+        _ = hangup.recv() => bail!("the terminal hung up"),
+    }
+}

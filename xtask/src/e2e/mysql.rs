@@ -1,0 +1,249 @@
+//! Throwaway MySQL servers on loopback.
+
+use std::fs;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, OptsBuilder};
+use tempfile::TempDir;
+
+use super::install;
+use super::process::{Deadline, Process};
+
+const START_LIMIT: Duration = Duration::from_secs(180);
+const PORT_ATTEMPTS: usize = 5;
+
+/// The named time zones that every server knows.
+const ZONES: [&str; 4] = ["UTC", "Asia/Shanghai", "America/New_York", "Europe/Berlin"];
+
+/// Small, fast and not crash-safe against a loss of power.
+const COMMON_FLAGS: [&str; 13] = [
+    "--bind-address=127.0.0.1",
+    "--mysqlx=OFF",
+    "--character-set-server=utf8mb4",
+    "--collation-server=utf8mb4_bin",
+    "--default-time-zone=+00:00",
+    "--performance-schema=OFF",
+    "--innodb-buffer-pool-size=64M",
+    "--innodb-redo-log-capacity=32M",
+    "--innodb-flush-log-at-trx-commit=0",
+    "--innodb-doublewrite=OFF",
+    "--innodb-flush-method=nosync",
+    "--innodb-use-native-aio=OFF",
+    "--sync-binlog=0",
+];
+
+/// How one server differs from the others.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Options {
+    /// Write a row binlog with full metadata.
+    pub(crate) binlog: bool,
+    /// Offer TLS with a certificate for `127.0.0.1` and `localhost`, signed by [`Server::ca`].
+    pub(crate) tls: bool,
+    /// Further arguments of `mysqld`. They come last, so they override ours.
+    pub(crate) flags: Vec<String>,
+}
+
+/// MySQL, with an initialised data directory that each server starts from a copy of.
+pub(crate) struct Mysql {
+    mysqld: PathBuf,
+    template: TempDir,
+}
+
+impl Mysql {
+    /// Finds or installs MySQL 9.6 and initialises the data directory.
+    pub(crate) async fn prepare() -> Result<Self> {
+        let mysqld = install::mysqld().await?;
+        let template = temporary_dir()?;
+        let init_file = template.path().join("zones.sql");
+        fs::write(&init_file, zone_statements(&mysqld)?)?;
+        let mut command = mysqld_command(&mysqld, template.path());
+        command.arg("--initialize-insecure").arg("--skip-log-bin");
+        command.arg(path_flag("init-file", &init_file));
+        let log = template.path().join("mysqld.log");
+        Process::spawn("mysqld --initialize", &mut command, &log)?
+            .succeed_within(START_LIMIT)
+            .await?;
+        // Without it, each copy draws a server UUID of its own.
+        fs::remove_file(template.path().join("data/auto.cnf"))?;
+        Ok(Self { mysqld, template })
+    }
+
+    /// Starts an empty server whose `root` has no password. `name` appears in errors.
+    pub(crate) async fn start(&self, name: &str, options: Options) -> Result<Server> {
+        let dir = temporary_dir()?;
+        copy_dir(&self.template.path().join("data"), &dir.path().join("data"))?;
+        if options.tls {
+            write_certificates(dir.path())?;
+        }
+        let (name, mysqld) = (format!("MySQL ({name})"), self.mysqld.clone());
+        let mut server = Server { process: None, name, mysqld, options, port: 0, dir };
+        let mut attempts = 0;
+        loop {
+            server.port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+            attempts += 1;
+            match server.restart().await {
+                // Another program took the port before the server had bound it.
+                Err(error)
+                    if attempts < PORT_ATTEMPTS && error.to_string().contains("already in use") => {
+                }
+                started => return started.map(|()| server),
+            }
+        }
+    }
+}
+
+/// One server. Dropping it kills the process and removes its files.
+pub(crate) struct Server {
+    // Declared before `dir`, so that it ends before its files go.
+    process: Option<Process>,
+    name: String,
+    mysqld: PathBuf,
+    options: Options,
+    port: u16,
+    dir: TempDir,
+}
+
+impl Server {
+    pub(crate) fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// `mysql://root@127.0.0.1:PORT/`
+    pub(crate) fn url(&self) -> String {
+        format!("mysql://root@127.0.0.1:{}/", self.port)
+    }
+
+    /// The PEM file of the authority behind the certificate of a server with [`Options::tls`].
+    pub(crate) fn ca(&self) -> PathBuf {
+        self.dir.path().join("ca.pem")
+    }
+
+    pub(crate) fn log(&self) -> PathBuf {
+        self.dir.path().join("mysqld.log")
+    }
+
+    /// Opens a session as `root`, over the server's socket file so that TLS settings do not matter.
+    pub(crate) async fn connect(&self) -> Result<Conn> {
+        let socket = self.socket().to_string_lossy().into_owned();
+        let options = OptsBuilder::default().socket(Some(socket)).user(Some("root"));
+        let conn = tokio::time::timeout(START_LIMIT, Conn::new(options)).await;
+        let context = || format!("cannot connect to {}", self.name);
+        let mut conn = conn.with_context(context)?.with_context(context)?;
+        conn.query_drop("SET NAMES utf8mb4").await?;
+        Ok(conn)
+    }
+
+    /// Fails with the tail of the log if the server has ended.
+    pub(crate) fn check_alive(&mut self) -> Result<()> {
+        self.process.as_mut().with_context(|| format!("{} is stopped", self.name))?.check_alive()
+    }
+
+    /// Shuts the server down cleanly, which keeps every commit.
+    pub(crate) async fn stop(&mut self) -> Result<()> {
+        match self.process.take() {
+            Some(process) => process.terminate(START_LIMIT).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Stops the server if it runs, and starts it on the same port with the same data.
+    pub(crate) async fn restart(&mut self) -> Result<()> {
+        self.stop().await?;
+        let mut process = Process::spawn(&self.name, &mut self.command(), &self.log())?;
+        let deadline = Deadline::after(START_LIMIT);
+        while self.connect().await.is_err() {
+            process.check_alive()?;
+            deadline.tick(|| format!("{} to start\n{}", self.name, process.log_tail())).await?;
+        }
+        self.process = Some(process);
+        Ok(())
+    }
+
+    fn socket(&self) -> PathBuf {
+        self.dir.path().join("mysqld.sock")
+    }
+
+    fn command(&self) -> Command {
+        let dir = self.dir.path();
+        let mut command = mysqld_command(&self.mysqld, dir);
+        command.arg(format!("--port={}", self.port)).arg(path_flag("socket", &self.socket()));
+        if self.options.binlog {
+            command.args(["--server-id=1", "--log-bin=binlog", "--binlog-row-metadata=FULL"]);
+        } else {
+            command.arg("--skip-log-bin");
+        }
+        if self.options.tls {
+            let files = [("ssl-ca", "ca.pem"), ("ssl-cert", "cert.pem"), ("ssl-key", "key.pem")];
+            command.args(files.map(|(flag, file)| path_flag(flag, &dir.join(file))));
+        } else {
+            command.arg("--tls-version=");
+        }
+        command.args(&self.options.flags);
+        command
+    }
+}
+
+fn temporary_dir() -> Result<TempDir> {
+    TempDir::with_prefix("tiderace-mysql-").context("cannot make a temporary directory")
+}
+
+fn mysqld_command(mysqld: &Path, dir: &Path) -> Command {
+    let mut command = Command::new(mysqld);
+    command.arg("--no-defaults").args(COMMON_FLAGS);
+    command.arg(path_flag("datadir", &dir.join("data"))).arg(path_flag("tmpdir", dir));
+    if rustix::process::geteuid().is_root() {
+        command.arg("--user=root");
+    }
+    command
+}
+
+fn path_flag(name: &str, path: &Path) -> String {
+    format!("--{name}={}", path.display())
+}
+
+/// SQL that loads [`ZONES`] from the system's time zone database.
+fn zone_statements(mysqld: &Path) -> Result<Vec<u8>> {
+    let converter = mysqld.with_file_name("mysql_tzinfo_to_sql");
+    let converter = if converter.exists() { converter } else { "mysql_tzinfo_to_sql".into() };
+    let mut statements = b"USE mysql;\n".to_vec();
+    for zone in ZONES {
+        let file = Path::new("/usr/share/zoneinfo").join(zone);
+        let output = Command::new(&converter).arg(&file).arg(zone).output();
+        let output = output.with_context(|| format!("cannot run {}", converter.display()))?;
+        ensure!(output.status.success(), "cannot read {}: install tzdata", file.display());
+        statements.extend(output.stdout);
+    }
+    Ok(statements)
+}
+
+fn copy_dir(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let target = to.join(entry.file_name());
+        if entry.file_type()?.is_dir() {
+            copy_dir(&entry.path(), &target)?;
+        } else {
+            fs::copy(entry.path(), target)?;
+        }
+    }
+    Ok(())
+}
+
+fn write_certificates(dir: &Path) -> Result<()> {
+    let mut authority = rcgen::CertificateParams::default();
+    authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    authority.distinguished_name.push(rcgen::DnType::CommonName, "Tiderace test authority");
+    let authority = rcgen::CertifiedIssuer::self_signed(authority, rcgen::KeyPair::generate()?)?;
+    let key = rcgen::KeyPair::generate()?;
+    let names = ["127.0.0.1".to_owned(), "localhost".to_owned()];
+    let certificate = rcgen::CertificateParams::new(names)?.signed_by(&key, &authority)?;
+    fs::write(dir.join("ca.pem"), authority.pem())?;
+    fs::write(dir.join("cert.pem"), certificate.pem())?;
+    Ok(fs::write(dir.join("key.pem"), key.serialize_pem())?)
+}
