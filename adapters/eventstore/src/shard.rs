@@ -1,0 +1,198 @@
+//! A share of the subscriptions, with their memory and their segments.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use tiderace_common::{
+    Error, MemoryBudget, ReadProgress, Reader, ReaderId, Reservation, StoreListener,
+    SubscriptionId, Ts,
+};
+use tokio::sync::Notify;
+
+use crate::segment::Segment;
+use crate::subscription::{Attached, Subscription, sharing_hash};
+
+// A subscription id is `slot | serial | shard`. So finding a subscription takes no hashing, slots are in the order
+// of their ids, and what is late for a slot's earlier occupant is told apart by the serial.
+const SHARD_BITS: u32 = 3;
+const SERIAL_BITS: u32 = 35;
+pub(crate) const SHARDS: usize = 1 << SHARD_BITS;
+
+pub(crate) fn shard_of(id: SubscriptionId) -> usize {
+    id.0 as usize % SHARDS
+}
+
+fn slot_of(id: SubscriptionId) -> usize {
+    (id.0 >> (SERIAL_BITS + SHARD_BITS)) as usize
+}
+
+pub(crate) struct Shard {
+    state: Mutex<State>,
+    /// A copy of [`State::buffered`] that needs no lock.
+    buffered: AtomicUsize,
+    /// Why the last spill failed, until one succeeds or none is needed.
+    pub(crate) spill_error: Mutex<Option<String>>,
+    pub(crate) spill_due: Notify,
+    pub(crate) segment_added: Notify,
+}
+
+pub(crate) struct State {
+    index: usize,
+    slots: Vec<Option<Subscription>>,
+    free_slots: Vec<usize>,
+    serial: u64,
+    by_hash: BTreeSet<(u64, SubscriptionId)>,
+    /// The memory of all subscriptions' changes.
+    pub(crate) buffered: usize,
+    memory: Reservation,
+    pub(crate) segments: Vec<Arc<Segment>>,
+}
+
+impl Shard {
+    pub(crate) fn new(index: usize, budget: &MemoryBudget) -> Self {
+        let state = State {
+            index,
+            slots: Vec::new(),
+            free_slots: Vec::new(),
+            serial: 0,
+            by_hash: BTreeSet::new(),
+            buffered: 0,
+            memory: budget.force_reserve(0),
+            segments: Vec::new(),
+        };
+        Self {
+            state: Mutex::new(state),
+            buffered: AtomicUsize::new(0),
+            spill_error: Mutex::new(None),
+            spill_due: Notify::new(),
+            segment_added: Notify::new(),
+        }
+    }
+
+    /// Runs `work` under the lock, then settles with the budget. It must do no I/O and call no listener.
+    pub(crate) fn with<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
+        let state = &mut *self.state.lock();
+        let result = work(state);
+        state.memory.resize(state.buffered);
+        self.buffered.store(state.buffered, Relaxed);
+        result
+    }
+
+    pub(crate) fn buffered(&self) -> usize {
+        self.buffered.load(Relaxed)
+    }
+
+    /// Ends a subscription that cannot serve its readers any more, and tells them.
+    pub(crate) fn fail(&self, id: SubscriptionId, error: &Error) {
+        let readers = self.with(|state| state.fail(id, error));
+        for (reader, listener) in readers {
+            listener.failed(reader, error.clone());
+        }
+    }
+}
+
+impl State {
+    pub(crate) fn get(&self, id: SubscriptionId) -> Option<&Subscription> {
+        self.slots.get(slot_of(id))?.as_ref().filter(|subscription| subscription.id == id)
+    }
+
+    /// Changes a subscription, if it still exists, and keeps count of its memory.
+    pub(crate) fn update<T>(
+        &mut self,
+        id: SubscriptionId,
+        change: impl FnOnce(&mut Subscription) -> T,
+    ) -> Option<T> {
+        let subscription = self.slots.get_mut(slot_of(id))?.as_mut().filter(|it| it.id == id)?;
+        let before = subscription.memory();
+        let result = change(subscription);
+        subscription.held.take_if(|held| held.is_empty());
+        self.buffered = self.buffered - before + subscription.memory();
+        Some(result)
+    }
+
+    /// In the order of their ids.
+    pub(crate) fn subscriptions(&self) -> impl Iterator<Item = &Subscription> {
+        self.slots.iter().flatten()
+    }
+
+    /// The ts above which a subscription's changes are still needed, if any are.
+    pub(crate) fn floor(&self, id: SubscriptionId) -> Option<Ts> {
+        self.get(id).filter(|it| it.failure.is_none()).map(|it| it.floor)
+    }
+
+    /// Adds a reader to the most advanced subscription that can serve it, or else to a new one.
+    pub(crate) fn attach(
+        &mut self,
+        reader: &Reader,
+        listener: Arc<dyn StoreListener>,
+    ) -> Attachment {
+        let hash = sharing_hash(&reader.span, reader.filter_loop);
+        let similar = (hash, SubscriptionId(0))..=(hash, SubscriptionId(u64::MAX));
+        let shared = (self.by_hash.range(similar))
+            .filter_map(|(_, id)| self.get(*id))
+            .filter(|subscription| subscription.can_serve(reader))
+            .max_by_key(|subscription| subscription.resolved)
+            .map(|subscription| subscription.id);
+        let id = shared.unwrap_or_else(|| self.allocate(hash));
+        let subscription =
+            self.slots[slot_of(id)].get_or_insert_with(|| Subscription::new(id, reader));
+        let attached =
+            Attached { id: reader.id, from: reader.from, released: reader.from, listener };
+        let progress = subscription.progress(&attached);
+        subscription.readers.push(attached);
+        Attachment { id, is_new: shared.is_none(), progress }
+    }
+
+    fn allocate(&mut self, hash: u64) -> SubscriptionId {
+        let slot = self.free_slots.pop().unwrap_or_else(|| {
+            self.slots.push(None);
+            self.slots.len() - 1
+        });
+        self.serial = (self.serial + 1) % (1 << SERIAL_BITS);
+        let id = ((slot as u64) << SERIAL_BITS | self.serial) << SHARD_BITS | self.index as u64;
+        self.by_hash.insert((hash, SubscriptionId(id)));
+        SubscriptionId(id)
+    }
+
+    /// Removes a reader. True if it was the last, and the subscription went with it.
+    pub(crate) fn detach(&mut self, id: SubscriptionId, reader: ReaderId) -> bool {
+        let unused = self.update(id, |subscription| {
+            subscription.readers.retain(|attached| attached.id != reader);
+            subscription.follow_readers();
+            subscription.readers.is_empty()
+        });
+        if unused == Some(true)
+            && let Some(gone) = self.slots[slot_of(id)].take()
+        {
+            self.buffered -= gone.memory();
+            self.by_hash.remove(&(sharing_hash(&gone.span, gone.filter_loop), id));
+            self.free_slots.push(slot_of(id));
+        }
+        unused == Some(true)
+    }
+
+    fn fail(
+        &mut self,
+        id: SubscriptionId,
+        error: &Error,
+    ) -> Vec<(ReaderId, Arc<dyn StoreListener>)> {
+        let readers = self.update(id, |subscription| {
+            if subscription.failure.is_some() {
+                return Vec::new();
+            }
+            subscription.failure = Some(Box::new(error.clone()));
+            subscription.held = None;
+            subscription.readers.iter().map(|it| (it.id, it.listener.clone())).collect()
+        });
+        readers.unwrap_or_default()
+    }
+}
+
+/// The result of [`State::attach`].
+pub(crate) struct Attachment {
+    pub(crate) id: SubscriptionId,
+    pub(crate) is_new: bool,
+    pub(crate) progress: ReadProgress,
+}
