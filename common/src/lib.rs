@@ -7,16 +7,22 @@
 mod blocker;
 mod change;
 mod changefeed;
+pub mod codec;
 mod error;
 mod filter;
 mod ids;
+pub mod job;
 mod matcher;
 mod memory;
 #[cfg(feature = "mock")]
 pub mod mock;
 mod position;
+pub mod rows;
+pub mod schema;
 mod span;
+pub mod sql;
 mod traits;
+pub mod value;
 
 pub use blocker::{Blocker, BlockerKind};
 pub use change::{ChangeKey, ChangeKind, RawChange};

@@ -1,0 +1,383 @@
+//! Decoded row changes, held in batches that allocate nothing per row or column.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::codec::{DecodeError, decode_row};
+use crate::schema::{Layout, TableSchema};
+use crate::value::{Cell, Extent, Value};
+use crate::{TableId, Ts};
+
+/// Changes to the rows of one physical table under one version of its schema, in order.
+#[derive(Clone)]
+pub struct RowBatch {
+    schema: Arc<TableSchema>,
+    table: TableId,
+    entries: Vec<Entry>,
+    /// One cell per column for each image; a change's old image comes first.
+    cells: Vec<Cell>,
+    /// Each change's key, then the bytes of its cells.
+    arena: Vec<u8>,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    commit_ts: Ts,
+    start_ts: Ts,
+    key: Extent,
+    first_cell: u32,
+    checksum: Option<u32>,
+    has_before: bool,
+    has_after: bool,
+    is_corrupt: bool,
+}
+
+impl RowBatch {
+    /// An empty batch for the physical table `table` of `schema`.
+    pub fn new(schema: Arc<TableSchema>, table: TableId) -> Self {
+        Self { schema, table, entries: Vec::new(), cells: Vec::new(), arena: Vec::new() }
+    }
+
+    /// The schema under which the rows were decoded.
+    pub fn schema(&self) -> &Arc<TableSchema> {
+        &self.schema
+    }
+
+    /// The physical table.
+    pub fn table(&self) -> TableId {
+        self.table
+    }
+
+    /// The number of changes.
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// The bytes of memory that the batch holds, spare capacity included and the shared schema left out.
+    pub fn memory_size(&self) -> usize {
+        size_of::<Self>()
+            + self.entries.capacity() * size_of::<Entry>()
+            + self.cells.capacity() * size_of::<Cell>()
+            + self.arena.capacity()
+    }
+
+    /// Gives back spare capacity.
+    pub fn shrink_to_fit(&mut self) {
+        self.entries.shrink_to_fit();
+        self.cells.shrink_to_fit();
+        self.arena.shrink_to_fit();
+    }
+
+    /// The changes, in order.
+    pub fn iter(
+        &self,
+    ) -> impl DoubleEndedIterator<Item = RowChange<'_>> + ExactSizeIterator + Clone {
+        self.entries.iter().map(|entry| RowChange { batch: self, entry })
+    }
+
+    /// The change at `index`.
+    pub fn get(&self, index: usize) -> Option<RowChange<'_>> {
+        self.entries.get(index).map(|entry| RowChange { batch: self, entry })
+    }
+
+    /// The last change.
+    pub fn last(&self) -> Option<RowChange<'_>> {
+        self.iter().next_back()
+    }
+
+    /// Decodes a change from its raw record key and its stored images, of which there has to be at least one.
+    ///
+    /// Whatever this accepts can be printed. After an error the batch is as it was.
+    pub fn push_encoded(
+        &mut self,
+        commit_ts: Ts,
+        start_ts: Ts,
+        key: &[u8],
+        before: Option<&[u8]>,
+        after: Option<&[u8]>,
+    ) -> Result<(), DecodeError> {
+        self.push(commit_ts, start_ts, key, [before, after], |layout, value, cells, arena| {
+            decode_row(layout, key, value, commit_ts, cells, arena)
+        })
+    }
+
+    /// Copies a change whose images have one value for each column. After an error the batch is as it was.
+    pub fn push_values(
+        &mut self,
+        commit_ts: Ts,
+        start_ts: Ts,
+        key: &[u8],
+        before: Option<&[Value<'_>]>,
+        after: Option<&[Value<'_>]>,
+    ) -> Result<(), DecodeError> {
+        self.push(commit_ts, start_ts, key, [before, after], |layout, values, cells, arena| {
+            store_row(layout, values.iter().copied(), cells, arena)
+        })
+    }
+
+    /// Copies a change from a batch with the same columns. After an error the batch is as it was.
+    pub fn push_change(&mut self, change: RowChange<'_>) -> Result<(), DecodeError> {
+        let images = [change.before(), change.after()];
+        let (commit_ts, start_ts) = (change.commit_ts(), change.start_ts());
+        self.push(commit_ts, start_ts, change.key(), images, |layout, row, cells, arena| {
+            store_row(layout, row.iter(), cells, arena)
+        })?;
+        self.mark_last(change.checksum(), change.is_corrupt());
+        Ok(())
+    }
+
+    #[inline]
+    fn push<T>(
+        &mut self,
+        commit_ts: Ts,
+        start_ts: Ts,
+        key: &[u8],
+        images: [Option<T>; 2],
+        append: impl Fn(&Layout, T, &mut Vec<Cell>, &mut Vec<u8>) -> Result<(), DecodeError>,
+    ) -> Result<(), DecodeError> {
+        let [has_before, has_after] = [images[0].is_some(), images[1].is_some()];
+        if !has_before && !has_after {
+            return Err(DecodeError::Malformed("change without a row"));
+        }
+        let (first_byte, first_cell) = (self.arena.len(), self.cells.len());
+        let first_cell = u32::try_from(first_cell).map_err(|_| DecodeError::BatchFull)?;
+        let appended = Extent::append(key, &mut self.arena).and_then(|key| {
+            for image in images.into_iter().flatten() {
+                append(self.schema.layout(), image, &mut self.cells, &mut self.arena)?;
+            }
+            Ok(key)
+        });
+        let key = appended.inspect_err(|_| {
+            self.cells.truncate(first_cell as usize);
+            self.arena.truncate(first_byte);
+        })?;
+        self.entries.push(Entry {
+            commit_ts,
+            start_ts,
+            key,
+            first_cell,
+            checksum: None,
+            has_before,
+            has_after,
+            is_corrupt: false,
+        });
+        Ok(())
+    }
+
+    /// Whether the last change is an update that may change its primary key or any unique index entry.
+    ///
+    /// An index on a virtual column or an expression counts as changed when a column that it is computed from is,
+    /// or always if TiDB does not name those columns.
+    pub fn last_changes_unique_key(&self) -> bool {
+        let Some((before, after)) = self.last().and_then(|last| last.before().zip(last.after()))
+        else {
+            return false;
+        };
+        let differs = |&position: &usize| before.get(position) != after.get(position);
+        self.schema.layout().unique_inputs().is_none_or(|inputs| inputs.iter().any(differs))
+    }
+
+    /// Turns the last change into the deletion of its old row. An insert is removed.
+    pub fn keep_before_of_last(&mut self) {
+        match self.entries.last_mut() {
+            Some(last) if last.has_before => {
+                last.has_after = false;
+                self.cells.truncate(last.first_cell as usize + self.schema.columns().len());
+            }
+            _ => self.pop(),
+        }
+    }
+
+    /// Turns the last change into the insertion of its new row. A delete is removed.
+    pub fn keep_after_of_last(&mut self) {
+        match self.entries.last_mut() {
+            Some(last) if last.has_after => {
+                last.has_before = false;
+                let after = self.cells.len() - self.schema.columns().len();
+                self.cells.drain(last.first_cell as usize..after);
+            }
+            _ => self.pop(),
+        }
+    }
+
+    /// Records the last change's column checksum, and whether it failed verification.
+    pub fn mark_last(&mut self, checksum: Option<u32>, corrupt: bool) {
+        if let Some(last) = self.entries.last_mut() {
+            last.checksum = checksum;
+            last.is_corrupt = corrupt;
+        }
+    }
+
+    /// Removes the last change, if there is one.
+    pub fn pop(&mut self) {
+        self.truncate(self.len().saturating_sub(1));
+    }
+
+    /// Keeps the first `len` changes, and the capacity.
+    pub fn truncate(&mut self, len: usize) {
+        if let Some(first_removed) = self.entries.get(len) {
+            self.cells.truncate(first_removed.first_cell as usize);
+            self.arena.truncate(first_removed.key.start());
+            self.entries.truncate(len);
+        }
+    }
+}
+
+fn store_row<'a>(
+    layout: &Layout,
+    values: impl ExactSizeIterator<Item = Value<'a>>,
+    cells: &mut Vec<Cell>,
+    arena: &mut Vec<u8>,
+) -> Result<(), DecodeError> {
+    if values.len() != layout.columns().len() {
+        return Err(DecodeError::Malformed("row: it needs one value for each column"));
+    }
+    for value in values {
+        cells.push(Cell::store(value, arena)?);
+    }
+    Ok(())
+}
+
+/// An insert (only [`after`](Self::after)), a delete (only [`before`](Self::before)) or an update (both).
+#[derive(Clone, Copy)]
+pub struct RowChange<'a> {
+    batch: &'a RowBatch,
+    entry: &'a Entry,
+}
+
+impl<'a> RowChange<'a> {
+    /// When its transaction committed.
+    #[inline]
+    pub fn commit_ts(&self) -> Ts {
+        self.entry.commit_ts
+    }
+
+    /// When its transaction started.
+    #[inline]
+    pub fn start_ts(&self) -> Ts {
+        self.entry.start_ts
+    }
+
+    /// The raw record key.
+    #[inline]
+    pub fn key(&self) -> &'a [u8] {
+        self.entry.key.of(&self.batch.arena)
+    }
+
+    /// The row as it was.
+    #[inline]
+    pub fn before(&self) -> Option<Row<'a>> {
+        self.entry.has_before.then(|| self.image(0))
+    }
+
+    /// The row as it became.
+    #[inline]
+    pub fn after(&self) -> Option<Row<'a>> {
+        self.entry.has_after.then(|| self.image(self.entry.has_before.into()))
+    }
+
+    #[inline]
+    fn image(&self, nth: usize) -> Row<'a> {
+        let layout = self.batch.schema.layout();
+        let width = layout.columns().len();
+        let start = self.entry.first_cell as usize + nth * width;
+        Row::new(layout, &self.batch.cells[start..start + width], &self.batch.arena)
+    }
+
+    /// Whether it failed its checksum and was let through.
+    pub fn is_corrupt(&self) -> bool {
+        self.entry.is_corrupt
+    }
+
+    /// The checksum of its columns, if the changefeed checks integrity and TiDB stored a checksum.
+    pub fn checksum(&self) -> Option<u32> {
+        self.entry.checksum
+    }
+}
+
+/// One value for each column of a [`Layout`].
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    layout: &'a Layout,
+    cells: &'a [Cell],
+    arena: &'a [u8],
+}
+
+impl<'a> Row<'a> {
+    #[inline]
+    pub(crate) fn new(layout: &'a Layout, cells: &'a [Cell], arena: &'a [u8]) -> Self {
+        Self { layout, cells, arena }
+    }
+
+    /// The columns that the values belong to.
+    pub fn layout(&self) -> &'a Layout {
+        self.layout
+    }
+
+    /// The value at a position in [`Layout::columns`]. NULL past the last column.
+    #[inline]
+    pub fn get(&self, position: usize) -> Value<'a> {
+        self.cells.get(position).map_or(Value::Null, |cell| cell.load(self.arena))
+    }
+
+    /// The values in table order.
+    #[inline]
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Value<'a>> + Clone + use<'a> {
+        let arena = self.arena;
+        self.cells.iter().map(move |cell| cell.load(arena))
+    }
+}
+
+impl PartialEq for RowBatch {
+    fn eq(&self, other: &Self) -> bool {
+        self.table == other.table && self.schema == other.schema && self.iter().eq(other.iter())
+    }
+}
+
+impl PartialEq for RowChange<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        let head = |it: &Self| (it.commit_ts(), it.start_ts(), it.checksum(), it.is_corrupt());
+        head(self) == head(other)
+            && (self.key(), self.before(), self.after())
+                == (other.key(), other.before(), other.after())
+    }
+}
+
+impl PartialEq for Row<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
+    }
+}
+
+/// Shows no values, so that logging an event leaks no user's data.
+impl fmt::Debug for RowBatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RowBatch")
+            .field("name", self.schema.name())
+            .field("table", &self.table)
+            .field("len", &self.len())
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for RowChange<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RowChange")
+            .field("commit_ts", &self.commit_ts())
+            .field("start_ts", &self.start_ts())
+            .field("before", &self.before())
+            .field("after", &self.after())
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Row<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.iter()).finish()
+    }
+}

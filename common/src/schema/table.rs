@@ -1,0 +1,224 @@
+//! One version of one table.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Column, ForeignKeyInfo, Layout, LayoutCache, TableInfo};
+use crate::sql::quote_identifier;
+use crate::{Result, SchemaId, TableId, Ts};
+
+/// The qualified name of a table. It displays as back-quoted SQL.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TableName {
+    /// The database.
+    pub schema: Arc<str>,
+    /// The table.
+    pub table: Arc<str>,
+}
+
+impl TableName {
+    /// The name `schema`.`table`.
+    pub fn new(schema: impl Into<Arc<str>>, table: impl Into<Arc<str>>) -> Self {
+        Self { schema: schema.into(), table: table.into() }
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", quote_identifier(&self.schema), quote_identifier(&self.table))
+    }
+}
+
+/// The kinds of object that TiDB describes as tables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum TableKind {
+    /// Has rows.
+    Table,
+    /// Has a query and no rows.
+    View,
+    /// Has no rows and is never replicated.
+    Sequence,
+}
+
+/// One version of one table. A million of these may exist, so all that tables can share is in the [`Layout`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TableSchema {
+    id: TableId,
+    schema_id: SchemaId,
+    name: TableName,
+    version: Ts,
+    layout: Arc<Layout>,
+    extras: Option<Arc<Extras>>,
+    kind: TableKind,
+    is_temporary: bool,
+    has_ttl: bool,
+}
+
+/// What most tables do not have.
+#[derive(Debug, Default, PartialEq, Eq)]
+struct Extras {
+    comment: Box<str>,
+    partition_ids: Box<[TableId]>,
+    partition_names: Box<[Box<str>]>,
+    parents: Box<[TableName]>,
+    view_select: Option<Box<str>>,
+}
+
+impl TableSchema {
+    /// The table that `info` describes, in the given database, from `version` on.
+    pub fn new(
+        schema_id: SchemaId,
+        schema_name: impl Into<Arc<str>>,
+        info: &TableInfo,
+        version: Ts,
+        layouts: &mut LayoutCache,
+    ) -> Result<Self> {
+        let name = TableName::new(schema_name, info.name.as_str());
+        let layout =
+            layouts.intern(info).map_err(|error| error.context(format_args!("table {name}")))?;
+        let parent = |key: &ForeignKeyInfo| match key.ref_schema.as_str() {
+            "" => TableName::new(Arc::clone(&name.schema), key.ref_table.as_str()),
+            schema => TableName::new(schema, key.ref_table.as_str()),
+        };
+        let public_keys = info.foreign_keys.iter().filter(|key| key.state.is_public());
+        let mut parents: Vec<_> = public_keys.map(parent).collect();
+        parents.sort_unstable();
+        parents.dedup();
+        let partitions = info.partitions();
+        let extras = Extras {
+            comment: info.comment.as_str().into(),
+            partition_ids: partitions.iter().map(|partition| partition.id).collect(),
+            partition_names: partitions.iter().map(|part| part.name.as_str().into()).collect(),
+            parents: parents.into(),
+            view_select: info.view.as_ref().map(|view| view.select.as_str().into()),
+        };
+        Ok(Self {
+            id: info.id,
+            schema_id,
+            name,
+            version,
+            layout,
+            extras: (extras != Extras::default()).then(|| Arc::new(extras)),
+            kind: info.kind(),
+            is_temporary: info.temp_table_type != 0,
+            has_ttl: info.ttl_info.is_some(),
+        })
+    }
+
+    /// The same table under another name from `version` on. Only reference counts are copied.
+    #[must_use]
+    pub fn renamed(&self, schema_id: SchemaId, name: TableName, version: Ts) -> Self {
+        Self { schema_id, name, version, ..self.clone() }
+    }
+
+    /// The same table under another logical id from `version` on, as after EXCHANGE PARTITION.
+    #[must_use]
+    pub fn with_id(&self, id: TableId, version: Ts) -> Self {
+        Self { id, version, ..self.clone() }
+    }
+
+    /// The logical id.
+    pub fn id(&self) -> TableId {
+        self.id
+    }
+
+    /// The id of its database.
+    pub fn schema_id(&self) -> SchemaId {
+        self.schema_id
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &TableName {
+        &self.name
+    }
+
+    /// The timestamp from which this version holds.
+    pub fn version(&self) -> Ts {
+        self.version
+    }
+
+    /// Which kind of object it is.
+    pub fn kind(&self) -> TableKind {
+        self.kind
+    }
+
+    /// Its columns and indexes.
+    pub fn layout(&self) -> &Arc<Layout> {
+        &self.layout
+    }
+
+    /// The columns of its [`Layout`].
+    pub fn columns(&self) -> &[Column] {
+        self.layout.columns()
+    }
+
+    /// Whether it is replicated without `force-replicate`: a view, or a table whose rows have an identity.
+    pub fn is_eligible(&self) -> bool {
+        match self.kind {
+            TableKind::Table => self.layout.is_eligible(),
+            TableKind::View => true,
+            TableKind::Sequence => false,
+        }
+    }
+
+    /// The ids that its rows are stored under: its partitions' or its own. Empty for a view or a sequence.
+    pub fn physical_ids(&self) -> &[TableId] {
+        match &self.extras {
+            _ if self.kind != TableKind::Table => &[],
+            Some(extras) if !extras.partition_ids.is_empty() => &extras.partition_ids,
+            _ => std::slice::from_ref(&self.id),
+        }
+    }
+
+    /// Whether its rows are stored under partitions.
+    pub fn is_partitioned(&self) -> bool {
+        self.partitions().next().is_some()
+    }
+
+    /// The physical id and the name of each partition.
+    pub fn partitions(&self) -> impl Iterator<Item = (TableId, &str)> {
+        self.extras.iter().flat_map(|extras| {
+            extras.partition_ids.iter().copied().zip(extras.partition_names.iter().map(|n| &**n))
+        })
+    }
+
+    /// The name of the partition with this physical id.
+    pub fn partition_name(&self, id: TableId) -> Option<&str> {
+        self.partitions().find(|(partition, _)| *partition == id).map(|(_, name)| name)
+    }
+
+    /// The tables that its foreign keys refer to, each once, as they were named at this version.
+    pub fn foreign_key_parents(&self) -> &[TableName] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.parents)
+    }
+
+    /// The query of a view, with every table name qualified.
+    pub fn view_select(&self) -> Option<&str> {
+        self.extras.as_ref()?.view_select.as_deref()
+    }
+
+    /// The user's comment.
+    pub fn comment(&self) -> &str {
+        self.extras.as_ref().map_or("", |extras| &extras.comment)
+    }
+
+    /// The default character set of its columns.
+    pub fn charset(&self) -> &str {
+        self.layout.charset()
+    }
+
+    /// The default collation of its columns.
+    pub fn collation(&self) -> &str {
+        self.layout.collation()
+    }
+
+    /// Whether it is a temporary table, whose rows never reach TiKV.
+    pub fn is_temporary(&self) -> bool {
+        self.is_temporary
+    }
+
+    /// Whether it has a TTL clause.
+    pub fn has_ttl(&self) -> bool {
+        self.has_ttl
+    }
+}
