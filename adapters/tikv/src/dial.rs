@@ -67,6 +67,16 @@ impl Dialer {
         })
     }
 
+    /// A server that disagrees about TLS mostly just hangs up, so the error itself says little.
+    pub(crate) fn tls_hint(&self) -> &'static str {
+        match self.tls {
+            Some(_) => {
+                "check too that PD uses TLS, and whether it needs another client certificate"
+            }
+            None => "if PD uses TLS, a CA certificate must be set",
+        }
+    }
+
     /// Opens a connection of its own to `url`.
     pub(crate) async fn connect(&self, url: &str) -> Result<Channel> {
         let endpoint = self.endpoint(url)?;

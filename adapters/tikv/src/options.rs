@@ -93,7 +93,7 @@ pub struct Timeouts {
     pub stuck_lock: Duration,
     /// Before a region that stands still with no lock to explain it is subscribed again. 20 s, doubled each time.
     pub silence: Duration,
-    /// Before a region that has not finished its initial scan is subscribed again. 60 s, doubled each time.
+    /// Before a region whose initial scan makes no progress is subscribed again. 60 s, doubled each time.
     pub initial_scan: Duration,
 }
 

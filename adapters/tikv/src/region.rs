@@ -1,7 +1,7 @@
 //! Regions, with their bounds as raw keys.
 
 use bytes::Bytes;
-use tiderace_common::KeyRange;
+use tiderace_common::{KeyRange, codec};
 
 use crate::proto::metapb::{self, Peer, RegionEpoch};
 
@@ -52,12 +52,7 @@ pub(crate) fn after_key(range: &KeyRange, key: &[u8]) -> Option<KeyRange> {
 }
 
 pub(crate) fn encode_key(raw: &[u8]) -> Bytes {
-    let (groups, rest) = raw.as_chunks::<8>();
-    let mut encoded = Vec::with_capacity((groups.len() + 1) * 9);
-    encoded.extend(groups.iter().flat_map(|group| group.iter().chain(&[0xFF])));
-    encoded.extend(rest.iter().chain(&[0; 8]).take(8));
-    encoded.push(0xF7 + rest.len() as u8);
-    encoded.into()
+    codec::encode_comparable(raw).into()
 }
 
 /// The lowest raw key whose memcomparable form is not below `bound`.

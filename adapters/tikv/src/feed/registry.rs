@@ -11,6 +11,7 @@ use super::pending::Pending;
 use super::placer::Placed;
 use super::progress::{Piece, Stage};
 use crate::proto::cdcpb::change_data_request::{Deregister, Request};
+use crate::proto::cdcpb::event::{LogType, Row};
 use crate::proto::cdcpb::{ChangeDataRequest, Header};
 use crate::proto::kvrpcpb::ExtraOp;
 use crate::region::{Region, encode_key};
@@ -33,7 +34,7 @@ pub(super) struct Registration {
     pub(super) initialized: bool,
     /// The highest resolved ts that the store has sent. It can lie below `from`.
     pub(super) reported: Ts,
-    /// When it was registered, finished its scan or was last reported higher, by [`Registry::clock`].
+    /// When it was registered, got on with its scan or was last reported higher, by [`Registry::clock`].
     pub(super) moved_at: Duration,
     /// When the store last sent a resolved ts for it, by the same clock.
     pub(super) heard_at: Duration,
@@ -45,6 +46,8 @@ pub(super) struct Registry {
     pub(super) pending: FxHashMap<Key, Pending>,
     /// For how long the stream has been listened to.
     pub(super) clock: Duration,
+    /// The highest resolved ts that the store has sent for any region.
+    pub(super) newest: Ts,
     /// To be sent, in order.
     pub(super) requests: Vec<ChangeDataRequest>,
     queue: VecDeque<Placed>,
@@ -66,6 +69,7 @@ impl Registry {
             live: FxHashMap::default(),
             pending: FxHashMap::default(),
             clock: Duration::ZERO,
+            newest: Ts::ZERO,
             requests: Vec::new(),
             queue: VecDeque::new(),
             scanning: 0,
@@ -158,6 +162,20 @@ impl Registry {
             request_id: key.request,
             ..Default::default()
         }
+    }
+
+    /// Follows the scan of a registration through its rows. Returns whether they end it.
+    pub(super) fn watch_scan(&mut self, key: Key, rows: &[Row]) -> bool {
+        let Some(registration) = self.live.get_mut(&key).filter(|it| !it.initialized) else {
+            return false;
+        };
+        // Live rows go on arriving when a scan hangs. Only the scan sends commits from the store's past.
+        let is_past =
+            |row: &Row| row.r#type() == LogType::Committed && Ts(row.commit_ts) <= self.newest;
+        if rows.iter().any(is_past) {
+            registration.moved_at = self.clock;
+        }
+        rows.iter().any(|row| row.r#type() == LogType::Initialized)
     }
 
     pub(super) fn finish_scan(&mut self, key: Key) {
@@ -265,6 +283,18 @@ pub(super) mod tests {
         registry.remove(Key { request: 1, region: 1 });
         registry.remove(Key { request: 1, region: 2 });
         assert_eq!(admit(&mut registry, []), [(1, 4)]);
+    }
+
+    #[test]
+    fn only_rows_from_the_past_show_that_a_scan_gets_on() {
+        let (mut registry, key) = (Registry::new(1, 1), Key { request: 1, region: 7 });
+        admit(&mut registry, [placed(1, 7)]);
+        (registry.clock, registry.newest) = (Duration::from_secs(9), Ts(50));
+        for (commit_ts, moved_at) in [(51, Duration::ZERO), (50, registry.clock)] {
+            let row = Row { r#type: LogType::Committed.into(), commit_ts, ..Row::default() };
+            assert!(!registry.watch_scan(key, &[row]));
+            assert_eq!(registry.live[&key].moved_at, moved_at);
+        }
     }
 
     #[test]

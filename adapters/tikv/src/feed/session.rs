@@ -26,7 +26,7 @@ use super::spill::Spill;
 use super::watchdog::{Found, Watchdog};
 use crate::dial::{MAX_MESSAGE, call_failed};
 use crate::proto::cdcpb::change_data_client::ChangeDataClient;
-use crate::proto::cdcpb::event::{Event, LogType, Row};
+use crate::proto::cdcpb::event::{Event, Row};
 use crate::proto::cdcpb::{self, ChangeDataEvent, ChangeDataRequest};
 
 /// Messages that have arrived together reach the consumer in one call.
@@ -155,9 +155,8 @@ impl Session {
     }
 
     async fn handle_rows(&mut self, key: Key, rows: Vec<Row>) {
+        let ends_scan = self.registry.watch_scan(key, &rows);
         let Some(registration) = self.registry.live.get(&key) else { return };
-        let ends_scan = !registration.initialized
-            && rows.iter().any(|row| row.r#type() == LogType::Initialized);
         let pending = self.registry.pending.entry(key).or_insert_with(|| {
             Pending::new(registration.from, registration.initialized, &self.storage)
         });
@@ -174,6 +173,7 @@ impl Session {
 
     async fn handle_resolved(&mut self, key: Key, ts: Ts) {
         self.saw_resolved = true;
+        self.registry.newest = self.registry.newest.max(ts);
         let clock = self.registry.clock;
         if self.registry.pending.get(&key).is_some_and(|pending| pending.holds_back(ts)) {
             let replayed = self.replay(key).await;

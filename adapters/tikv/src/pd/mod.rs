@@ -49,8 +49,10 @@ impl Pd {
         timeouts: Timeouts,
     ) -> Result<Self> {
         // Shorter than the deadline, so that a member that hangs is named in the error.
-        let discovery = Discovery::new(dialer, urls, timeouts.connect.mul_f32(0.9))?;
-        let cluster_id = retry(timeouts.connect, || discovery.leader()).await?.cluster_id;
+        let discovery = Discovery::new(dialer.clone(), urls, timeouts.connect.mul_f32(0.9))?;
+        let leader = retry(timeouts.connect, || discovery.leader()).await;
+        let hinted = |error| Error::unavailable(format_args!("{error} ({})", dialer.tls_hint()));
+        let cluster_id = leader.map_err(hinted)?.cluster_id;
         let pd = Self { discovery, cluster_id, tso: Tso::default(), timeouts };
         let stores =
             || unary!(pd, get_all_stores, GetAllStoresRequest { exclude_tombstone_stores: true });

@@ -1,0 +1,11 @@
+//! The product's PD and TiKV clients against the testbed's cluster, over gRPC.
+
+#![allow(clippy::unwrap_used)]
+
+mod connect;
+mod feed;
+mod locks;
+mod pd;
+mod rig;
+mod snapshot;
+mod spill;
