@@ -55,7 +55,9 @@ async fn attempt(
     plan: &Plan,
 ) -> Result<Ts> {
     consume_budget().await;
-    let ttl = if plan.ending == Ending::Abandon { chaos::ABANDONED_TTL } else { LOCK_TTL };
+    // Async locks can be finished only once they expire. Others must not expire before their primary commits.
+    let expires = matches!((plan.protocol, plan.ending), (Protocol::Async { .. }, Ending::Abandon));
+    let ttl = if expires { chaos::ABANDONED_TTL } else { LOCK_TTL };
     let mut txn = Transaction::begin(shared, plan.start_ts).with_ttl(ttl).with_source(source);
     let prewritten = match plan.protocol {
         Protocol::OnePhase => return txn.commit_one_phase(mutations),

@@ -73,12 +73,13 @@ impl Packet {
 pub(super) struct Outbox {
     items: VecDeque<(Item, usize)>,
     bytes: usize,
+    resolved: usize,
     last_flush: Instant,
 }
 
 impl Outbox {
     pub(super) fn new() -> Self {
-        Self { items: VecDeque::new(), bytes: 0, last_flush: Instant::now() }
+        Self { items: VecDeque::new(), bytes: 0, resolved: 0, last_flush: Instant::now() }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -89,12 +90,18 @@ impl Outbox {
         self.bytes
     }
 
+    /// The number of resolved timestamps in the queue.
+    pub(super) fn resolved(&self) -> usize {
+        self.resolved
+    }
+
     /// For how long the reader has taken nothing although something is queued.
     pub(super) fn stuck_for(&self) -> Duration {
         if self.is_empty() { Duration::ZERO } else { self.last_flush.elapsed() }
     }
 
     pub(super) fn push(&mut self, item: Item, size: usize) {
+        self.resolved += usize::from(matches!(item, Item::Resolved(_)));
         self.items.push_back((item, size));
         self.bytes += size;
     }
@@ -111,6 +118,7 @@ impl Outbox {
             match item {
                 Item::Event(event) => packet.push(*event, size),
                 Item::Resolved(resolved) => {
+                    self.resolved -= 1;
                     packet.message.resolved_ts = Some(resolved);
                     break;
                 }

@@ -15,6 +15,9 @@ const FIRST_GROUP: usize = 8;
 const GROUP_GROWTH: usize = 4;
 /// How far a forced regression goes back: one second.
 const REGRESSION: u64 = 1000 << LOGICAL_BITS;
+/// A stream with this many resolved timestamps unread misses the round. With a million requests, each of which
+/// gets its own message, rows would otherwise queue behind ever more rounds.
+const BACKLOG: usize = 100_000;
 const STUCK_STREAM_DEADLINE: Duration = Duration::from_secs(300);
 
 impl Feed {
@@ -46,9 +49,8 @@ impl Feed {
         }
         for of_stream in progress.chunk_by_mut(|a, b| a.1.stream == b.1.stream) {
             let stream = of_stream[0].1.stream;
-            let Some(features) = self.streams.get(&stream).map(|stream| stream.features) else {
-                continue;
-            };
+            let open = self.streams.get(&stream).filter(|open| open.outbox.resolved() < BACKLOG);
+            let Some(features) = open.map(|open| open.features) else { continue };
             match (features.multiplexing, features.batches_resolved_ts()) {
                 (true, true) => {
                     for of_request in of_stream.chunk_by_mut(|a, b| a.1.request == b.1.request) {

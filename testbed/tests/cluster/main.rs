@@ -1,0 +1,10 @@
+//! The cluster's behaviour on the wire, seen through the generated clients.
+#![allow(clippy::unwrap_used)]
+
+mod chaos;
+mod feed;
+mod kv;
+mod pd;
+mod scans;
+mod servers;
+mod wire;
