@@ -8,6 +8,7 @@ mod blocker;
 mod change;
 mod changefeed;
 pub mod codec;
+mod ddl;
 mod error;
 mod filter;
 mod ids;
@@ -27,6 +28,7 @@ pub mod value;
 pub use blocker::{Blocker, BlockerKind};
 pub use change::{ChangeKey, ChangeKind, RawChange};
 pub use changefeed::{Atomicity, Changefeed, Integrity};
+pub use ddl::{DdlEvent, DdlStatement, Scope};
 pub use error::{Error, ErrorKind, Result};
 pub use filter::TableFilter;
 pub use ids::{

@@ -1,0 +1,74 @@
+//! Where a changefeed's output goes.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::rows::RowBatch;
+use crate::{DdlEvent, Position, Result, TableId, Ts};
+
+/// The destination of one changefeed on one node.
+///
+/// **Durability.** A write returns `Ok` only once it is durable, since that moves the checkpoint.
+///
+/// **Order.** Calls run concurrently, but never two for the same span. A DDL or syncpoint is written after every
+/// earlier row of the tables in its scope, and before every later one. Tables are not ordered otherwise.
+///
+/// **Repeats.** After a failure or a crash the changefeed resumes from its saved checkpoint, so rows, DDL and
+/// syncpoints can arrive again. A sink that keeps a ledger prevents that for DDL through
+/// [`resume_positions`](Self::resume_positions).
+///
+/// **Failure.** A sink retries what is brief, and gives every wait a deadline. Any error ends its use; if it is
+/// [retryable](crate::Error::is_retryable), the changefeed restarts with a new sink. A call can be dropped part-way,
+/// which counts as a crash.
+#[cfg_attr(feature = "mock", mockall::automock)]
+#[async_trait]
+pub trait Sink: Send + Sync {
+    /// Writes rows of any number of spans. The batches of one span come in order and under one table definition.
+    ///
+    /// Within a transaction, an update that changes a unique key has become a delete and an insert, and all deletes
+    /// precede all inserts. Rows gather while a call runs, so a slower sink gets larger calls.
+    async fn write_rows(&self, rows: &[RowWrite]) -> Result<()>;
+
+    /// Executes a DDL's statements, of which there may be none.
+    async fn write_ddl(&self, ddl: &DdlEvent) -> Result<()>;
+
+    /// Records that every table stands exactly at `ts`.
+    async fn write_syncpoint(&self, _ts: Ts) -> Result<()> {
+        Ok(())
+    }
+
+    /// For each table, the lowest position that its dispatcher may start from, if the ledger knows one.
+    ///
+    /// That is the position of the last DDL or syncpoint that had the table in its scope or added it, if it is known
+    /// to be complete, and the position just before it if it was only begun. The dispatchers then arrive at it again,
+    /// and the sink finds out whether it still has to be executed.
+    async fn resume_positions(&self, tables: &[TableId]) -> Result<Vec<Option<Position>>> {
+        Ok(vec![None; tables.len()])
+    }
+
+    /// Tells the sink that holds the trigger dispatcher that the changefeed's checkpoint has been saved at `ts`.
+    async fn write_checkpoint(&self, _ts: Ts) -> Result<()> {
+        Ok(())
+    }
+
+    /// Releases the sink's connections. No call is running, and none follows.
+    async fn close(&self) {}
+}
+
+/// Rows on their way to a [`Sink`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RowWrite {
+    /// The rows.
+    pub rows: Arc<RowBatch>,
+    /// Whether an earlier run may have written some of them, or later ones. If so, write them idempotently.
+    pub may_repeat: bool,
+}
+
+impl RowWrite {
+    /// A write of `rows`.
+    pub fn new(rows: Arc<RowBatch>, may_repeat: bool) -> Self {
+        Self { rows, may_repeat }
+    }
+}
