@@ -2,6 +2,7 @@
 
 mod e2e;
 mod report;
+mod workspace;
 
 use std::process::ExitCode;
 

@@ -1,10 +1,15 @@
 //! Suites that run the product against real servers on loopback.
 
+mod binaries;
 mod install;
 mod mysql;
 mod process;
+mod sql;
 
-use anyhow::Result;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use self::mysql::Mysql;
@@ -23,6 +28,21 @@ pub(crate) struct Args {
     /// Run only the cases whose name contains this.
     #[arg(long, value_name = "SUBSTRING")]
     only: Option<String>,
+    /// Run the .sql files in this directory, and nothing else.
+    #[arg(long, value_name = "DIR")]
+    cases: Option<PathBuf>,
+    /// Run a fixed, evenly spread sample of the `sql` cases.
+    #[arg(long, value_name = "N")]
+    sample: Option<NonZeroUsize>,
+    /// Have the testbed inject faults drawn from this seed.
+    #[arg(long, value_name = "SEED")]
+    chaos: Option<u64>,
+    /// Build the binaries with the release profile.
+    #[arg(long)]
+    release: bool,
+    /// Use the `cdc` and `testbed` in this directory instead of building them.
+    #[arg(long, value_name = "DIR", conflicts_with = "release")]
+    bin_dir: Option<PathBuf>,
 }
 
 impl Args {
@@ -33,17 +53,15 @@ impl Args {
 }
 
 pub(crate) async fn run(args: &Args, report: &mut Report) -> Result<()> {
+    let chosen = args.suite.or(args.cases.as_ref().map(|_| Suite::Sql));
+    ensure!(args.cases.is_none() || chosen == Some(Suite::Sql), "only `sql` takes --cases");
     let mysql = Mysql::prepare().await?;
     for &suite in Suite::value_variants() {
-        if args.suite.is_some_and(|chosen| chosen != suite) {
+        if chosen.is_some_and(|chosen| chosen != suite) {
             continue;
         }
         match suite {
-            Suite::Sql => {
-                let options = mysql::Options { binlog: true, tls: true, flags: Vec::new() };
-                let mut server = mysql.start("source", options).await?;
-                report.record("restart", server.restart().await);
-            }
+            Suite::Sql => sql::run(args, &mysql, report).await?,
         }
     }
     Ok(())

@@ -66,10 +66,19 @@ impl Process {
 
     /// Sends SIGTERM and expects status 0.
     pub(crate) async fn terminate(mut self, limit: Duration) -> Result<()> {
+        self.signal(Signal::TERM)?;
+        self.succeed_within(limit).await
+    }
+
+    /// Sends SIGSTOP.
+    pub(crate) fn freeze(&mut self) -> Result<()> {
+        self.signal(Signal::STOP)
+    }
+
+    fn signal(&mut self, signal: Signal) -> Result<()> {
         // Once reaped, the pid may belong to another program.
         self.check_alive()?;
-        kill_process(Pid::from_child(&self.child), Signal::TERM)?;
-        self.succeed_within(limit).await
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
     }
 
     /// The last lines of the log, under a heading.

@@ -1,0 +1,88 @@
+-- Each kind of DDL, with rows written before and after it.
+CREATE DATABASE ddl CHARACTER SET utf8mb4 COLLATE utf8mb4_general_ci;
+USE ddl;
+ALTER DATABASE ddl COLLATE utf8mb4_bin;
+
+CREATE TABLE t (id INT PRIMARY KEY, a INT, b VARCHAR(10));
+INSERT INTO t VALUES (1, 1, '1'), (2, 2, '2'), (3, 3, '3');
+
+-- Old rows keep the default that a column was added with, whatever it becomes.
+ALTER TABLE t ADD COLUMN c INT NOT NULL DEFAULT 7 AFTER id;
+ALTER TABLE t ALTER COLUMN c SET DEFAULT 8;
+UPDATE t SET a = 10 WHERE id = 1;
+INSERT INTO t (id) VALUES (4);
+ALTER TABLE t ADD d VARBINARY(4) DEFAULT x'00FF' FIRST, ADD e ENUM('p', 'q') NOT NULL,
+    ADD f DECIMAL(5, 2) DEFAULT -1.5, ADD g BIT(3) DEFAULT b'101';
+ALTER TABLE t ADD at DATETIME(6) NOT NULL DEFAULT CURRENT_TIMESTAMP(6);
+UPDATE t SET a = 20 WHERE id = 2;
+
+ALTER TABLE t MODIFY a BIGINT;
+ALTER TABLE t MODIFY b INT AFTER id;
+UPDATE t SET b = b + 1;
+ALTER TABLE t CHANGE a renamed VARCHAR(30) COMMENT 'was a';
+ALTER TABLE t RENAME COLUMN c TO a;
+ALTER TABLE t MODIFY e ENUM('p', 'q', 'r') NOT NULL DEFAULT 'r';
+INSERT INTO t (id, renamed) VALUES (5, 'five');
+
+-- A column that is dropped and added again is another column.
+ALTER TABLE t DROP COLUMN b;
+ALTER TABLE t ADD COLUMN b CHAR(3) DEFAULT 'new';
+UPDATE t SET a = a + 1;
+ALTER TABLE t DROP COLUMN d, ADD COLUMN h INT;
+ALTER TABLE t ALTER COLUMN h DROP DEFAULT;
+ALTER TABLE t ADD COLUMN virt INT AS (a + 1) VIRTUAL;
+INSERT INTO t (id, h) VALUES (6, 6);
+
+CREATE INDEX by_a ON t (a);
+ALTER TABLE t ADD INDEX (a, b), ADD UNIQUE (renamed);
+ALTER TABLE t ADD INDEX by_sum ((a + h));
+ALTER TABLE t RENAME INDEX by_a TO a_alone;
+ALTER TABLE t ALTER INDEX a_alone INVISIBLE;
+UPDATE t SET h = id;
+DROP INDEX a_alone ON t;
+ALTER TABLE t COMMENT 'a table';
+ALTER TABLE t ADD CONSTRAINT positive CHECK (id > 0);
+DELETE FROM t WHERE id = 3;
+ALTER TABLE t DROP CHECK positive;
+
+-- A table gains a key, and loses it.
+CREATE TABLE keyed (id INT NOT NULL, n INT) DEFAULT CHARSET = utf8mb3;
+INSERT INTO keyed VALUES (1, 1), (2, 2);
+ALTER TABLE keyed ADD PRIMARY KEY (id);
+UPDATE keyed SET n = 3 WHERE id = 1;
+ALTER TABLE keyed DROP PRIMARY KEY;
+INSERT INTO keyed VALUES (1, 3);
+ALTER TABLE keyed CONVERT TO CHARACTER SET utf8mb4;
+DELETE FROM keyed WHERE id = 2;
+
+CREATE TABLE parent (id INT AUTO_INCREMENT PRIMARY KEY, n INT, kept INT AS (n * 2) STORED);
+CREATE TABLE child (id INT PRIMARY KEY, parent INT, INDEX (parent));
+ALTER TABLE parent AUTO_INCREMENT = 100;
+ALTER TABLE child ADD CONSTRAINT owner FOREIGN KEY (parent) REFERENCES parent (id) ON DELETE CASCADE;
+INSERT INTO parent (n) VALUES (1), (2);
+INSERT INTO child VALUES (1, 100), (2, 101);
+DELETE FROM parent WHERE id = 100;
+ALTER TABLE child DROP FOREIGN KEY owner;
+
+CREATE TABLE copy LIKE t;
+INSERT INTO copy (id, h) VALUES (1, 1);
+TRUNCATE TABLE copy;
+INSERT INTO copy (id, h) VALUES (1, 2);
+CREATE TABLE IF NOT EXISTS copy (other INT);
+
+CREATE VIEW v AS SELECT id, a FROM t;
+CREATE OR REPLACE VIEW v AS SELECT id, h FROM t WHERE id > 1;
+CREATE VIEW gone AS SELECT * FROM v;
+DROP VIEW gone;
+
+-- Names are used again after their owners were dropped.
+DROP TABLE copy, keyed;
+CREATE TABLE copy (name VARCHAR(5) PRIMARY KEY);
+INSERT INTO copy VALUES ('again');
+CREATE DATABASE brief;
+CREATE TABLE brief.t (id INT PRIMARY KEY);
+INSERT INTO brief.t VALUES (1);
+DROP DATABASE brief;
+CREATE DATABASE brief;
+CREATE TABLE brief.t (id INT PRIMARY KEY, n INT);
+INSERT INTO brief.t VALUES (1, 2);

@@ -1,0 +1,23 @@
+-- cdc time zone: Asia/Shanghai
+-- Instants survive when cdc and its sink are not in UTC.
+CREATE DATABASE zones;
+USE zones;
+SET time_zone = 'Asia/Shanghai';
+
+CREATE TABLE t (
+    ts TIMESTAMP(3) NOT NULL, dt DATETIME, n INT,
+    PRIMARY KEY (ts) /*T![clustered_index] CLUSTERED */
+);
+INSERT INTO t VALUES
+    ('1970-01-01 08:00:01', '1970-01-01 08:00:01', 1),
+    ('1988-07-01 12:00:00.5', '1988-07-01 12:00:00', 2),
+    ('2038-01-19 11:14:07.999', '2038-01-19 11:14:07', 3);
+ALTER TABLE t ADD fixed TIMESTAMP NOT NULL DEFAULT '2020-06-01 08:00:00';
+ALTER TABLE t ADD instant TIMESTAMP(6) NOT NULL DEFAULT CURRENT_TIMESTAMP(6);
+ALTER TABLE t ADD wall DATETIME NOT NULL DEFAULT CURRENT_TIMESTAMP;
+DROP TABLE IF EXISTS nothing;
+
+SET time_zone = '-05:00';
+UPDATE t SET n = 10 WHERE n = 1;
+UPDATE t SET ts = ts + INTERVAL 1 HOUR WHERE n = 2;
+DELETE FROM t WHERE n = 3;

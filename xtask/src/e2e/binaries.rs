@@ -1,0 +1,42 @@
+//! The programs under test.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use crate::workspace;
+
+pub(super) struct Binaries {
+    pub(super) cdc: PathBuf,
+    pub(super) testbed: PathBuf,
+}
+
+impl Binaries {
+    pub(super) fn in_dir(dir: &Path) -> Result<Self> {
+        let find = |name| {
+            let file = std::path::absolute(dir.join(name))?;
+            ensure!(file.is_file(), "{} does not exist", file.display());
+            Ok(file)
+        };
+        Ok(Self { cdc: find("cdc")?, testbed: find("testbed")? })
+    }
+
+    /// Builds both, and takes cargo's word for where they are.
+    pub(super) async fn build(release: bool) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Message {
+            executable: Option<PathBuf>,
+        }
+
+        let mut cargo = workspace::cargo();
+        cargo.args(["build", "--workspace", "--bin=cdc", "--bin=testbed"]);
+        cargo.arg("--message-format=json-render-diagnostics").args(release.then_some("--release"));
+        let messages = workspace::output(&mut cargo).await?;
+        let executable = messages
+            .lines()
+            .find_map(|line| serde_json::from_str::<Message>(line).ok()?.executable)
+            .context("cargo built no executable")?;
+        Self::in_dir(executable.parent().context("the executable has no directory")?)
+    }
+}

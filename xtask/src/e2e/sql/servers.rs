@@ -1,0 +1,116 @@
+//! The three MySQL servers that cases take turns on.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, Row};
+
+use super::contents::{Contents, quote, user_databases};
+use crate::e2e::mysql::{Mysql, Options, Server};
+use crate::e2e::process::Deadline;
+
+const SESSION_LIMIT: Duration = Duration::from_secs(60);
+
+/// A place in the source's binlog. File names sort by age.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct BinlogPosition {
+    pub(super) file: String,
+    pub(super) offset: u64,
+}
+
+pub(super) struct Servers {
+    pub(super) source: Server,
+    /// The testbed's scratch copy of the source.
+    pub(super) shadow: Server,
+    pub(super) downstream: Server,
+}
+
+impl Servers {
+    pub(super) async fn start(mysql: &Mysql) -> Result<Self> {
+        let (source, shadow, downstream) = tokio::try_join!(
+            mysql.start("source", Options { binlog: true, ..Options::default() }),
+            mysql.start("shadow", Options::default()),
+            mysql.start("downstream", Options::default()),
+        )?;
+        Ok(Self { source, shadow, downstream })
+    }
+
+    /// Removes every user database, and the source's binlog.
+    pub(super) async fn clear(&self) -> Result<()> {
+        tokio::try_join!(clear(&self.source), clear(&self.shadow), clear(&self.downstream))?;
+        Ok(self.source.connect().await?.query_drop("RESET BINARY LOGS AND GTIDS").await?)
+    }
+
+    pub(super) fn check_alive(&mut self) -> Result<()> {
+        self.source.check_alive()?;
+        self.shadow.check_alive()?;
+        self.downstream.check_alive()
+    }
+
+    /// Where the source will log its next commit.
+    pub(super) async fn binlog_end(&self) -> Result<BinlogPosition> {
+        let mut conn = self.source.connect().await?;
+        let status: Option<Row> = conn.query_first("SHOW BINARY LOG STATUS").await?;
+        status
+            .and_then(|row| Some(BinlogPosition { file: row.get(0)?, offset: row.get(1)? }))
+            .context("the source has no binlog")
+    }
+
+    /// Fails unless the `wanted` databases are equal in the source and the downstream. Returns the
+    /// number of table rows compared.
+    pub(super) async fn compare(&self, wanted: impl Fn(&str) -> bool) -> Result<usize> {
+        let (source, downstream) = tokio::join!(
+            Contents::read(&self.source, &wanted),
+            Contents::read(&self.downstream, &wanted),
+        );
+        let source = source.context("cannot read the source")?;
+        let differences = source.differences(&downstream.context("cannot read the downstream")?);
+        ensure!(differences.is_empty(), "{}", differences.join("\n"));
+        Ok(source.table_rows())
+    }
+
+    pub(super) fn copy_logs(&self, dir: &Path) -> Result<()> {
+        for (name, server) in
+            [("source", &self.source), ("shadow", &self.shadow), ("downstream", &self.downstream)]
+        {
+            fs::copy(server.log(), dir.join(format!("mysqld-{name}.log")))?;
+        }
+        Ok(())
+    }
+}
+
+async fn clear(server: &Server) -> Result<()> {
+    let mut conn = server.connect().await?;
+    // What a killed client had sent may still be running.
+    end_sessions(&mut conn, "user = 'root'").await?;
+    conn.query_drop("SET foreign_key_checks = 0, lock_wait_timeout = 30").await?;
+    for database in user_databases(&mut conn).await? {
+        conn.query_drop(format!("DROP DATABASE {}", quote(&database))).await?;
+    }
+    Ok(())
+}
+
+/// The ids of the other sessions whose row in the process list meets `condition`.
+pub(super) async fn sessions(conn: &mut Conn, condition: &str) -> Result<Vec<u64>> {
+    let list = "SELECT id FROM information_schema.processlist WHERE id <> CONNECTION_ID()";
+    Ok(conn.query(format!("{list} AND {condition}")).await?)
+}
+
+/// Ends those sessions and waits until they are gone.
+pub(super) async fn end_sessions(conn: &mut Conn, condition: &str) -> Result<()> {
+    let deadline = Deadline::after(SESSION_LIMIT);
+    loop {
+        let ids = sessions(conn, condition).await?;
+        if ids.is_empty() {
+            return Ok(());
+        }
+        for id in &ids {
+            // This fails for a session that has just ended by itself.
+            let _ = conn.query_drop(format!("KILL {id}")).await;
+        }
+        deadline.tick(|| format!("the sessions {ids:?} to end")).await?;
+    }
+}

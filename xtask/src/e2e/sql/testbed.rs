@@ -1,0 +1,79 @@
+//! `testbed serve --follow`, and how far it has come.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::servers::{BinlogPosition, Servers};
+use crate::e2e::process::{Deadline, Process};
+
+const START_LIMIT: Duration = Duration::from_secs(60);
+
+pub(super) struct Testbed {
+    pub(super) process: Process,
+    stdout: BufReader<File>,
+    /// A line whose end has not been written yet.
+    line: String,
+    pd_url: String,
+    followed: Option<(BinlogPosition, u64)>,
+}
+
+impl Testbed {
+    pub(super) async fn start(
+        binary: &Path,
+        servers: &Servers,
+        chaos: Option<u64>,
+        dir: &Path,
+    ) -> Result<Self> {
+        let mut command = Command::new(binary);
+        command.args(["serve", "--addr", "127.0.0.1:0", "--resolved-ts-interval", "25ms"]);
+        command.args(["--follow", &servers.source.url(), "--shadow", &servers.shadow.url()]);
+        command.args(chaos.map(|seed| format!("--chaos={seed}")));
+        let (stdout, log) = (dir.join("testbed.out"), dir.join("testbed.log"));
+        let mut testbed = Self {
+            process: Process::spawn_with_stdout("testbed", &mut command, &stdout, &log)?,
+            stdout: BufReader::new(File::open(stdout)?),
+            line: String::new(),
+            pd_url: String::new(),
+            followed: None,
+        };
+        let deadline = Deadline::after(START_LIMIT);
+        while testbed.pd_url.is_empty() {
+            deadline.tick(|| format!("the testbed\n{}", testbed.process.log_tail())).await?;
+            testbed.poll()?;
+        }
+        Ok(testbed)
+    }
+
+    pub(super) fn pd_url(&self) -> &str {
+        &self.pd_url
+    }
+
+    /// A timestamp that covers everything logged before `position`, once the testbed has it all.
+    pub(super) fn ts_covering(&self, position: &BinlogPosition) -> Option<u64> {
+        self.followed.as_ref().filter(|(followed, _)| followed >= position).map(|&(_, ts)| ts)
+    }
+
+    /// Takes in what the testbed has printed. Fails if it has ended.
+    pub(super) fn poll(&mut self) -> Result<()> {
+        self.process.check_alive()?;
+        while self.stdout.read_line(&mut self.line)? > 0 && self.line.ends_with('\n') {
+            let line = std::mem::take(&mut self.line);
+            let malformed = || format!("the testbed printed {line:?}");
+            match *line.split_whitespace().collect::<Vec<_>>() {
+                ["ready", url] => self.pd_url = url.to_owned(),
+                ["followed", file, offset, ts] => {
+                    let offset = offset.parse().with_context(malformed)?;
+                    let position = BinlogPosition { file: file.to_owned(), offset };
+                    self.followed = Some((position, ts.parse().with_context(malformed)?));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
