@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tiderace_common::Ts;
-use tiderace_testbed::cluster::{ClusterOptions, Mutation};
+use tiderace_testbed::cluster::{ChaosKind, ClusterOptions, Mutation};
 use tiderace_tikv::proto::cdcpb::ChangeDataRequest;
 use tiderace_tikv::proto::cdcpb::event::row::OpType;
 use tiderace_tikv::proto::cdcpb::event::{LogType, Row};
 use tiderace_tikv::proto::{kvrpcpb as kv, pdpb};
 
-use crate::wire::{Bed, Seen, mc, soon};
+use crate::wire::{Bed, Seen, mc, put, soon, until};
 
 const KEYS: u8 = 4;
 /// After this long without progress the follower resolves locks and subscribes again.
@@ -215,4 +215,15 @@ async fn every_fault_happens_and_a_careful_client_misses_nothing() {
     for (follower, expected) in followers.into_iter().zip(model) {
         assert!(soon(follower).await.unwrap() == expected);
     }
+}
+
+#[tokio::test]
+async fn junk_does_not_conflict_with_a_transaction_under_way() {
+    let chaos_tick = Duration::from_millis(1);
+    let bed = Bed::with(ClusterOptions { chaos: Some(7), chaos_tick, ..Bed::options() }).await;
+    // Faults aim at written keys.
+    bed.commit(&[put("a", "1")]).await;
+    let mut txn = bed.cluster.begin();
+    until(|| bed.cluster.chaos_counts()[&ChaosKind::Rollback] >= 3).await;
+    txn.prewrite(&[put("a", "2")]).unwrap();
 }

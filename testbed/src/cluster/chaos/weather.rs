@@ -153,6 +153,8 @@ fn disturb(
     rng: &mut fastrand::Rng,
 ) -> bool {
     let weather = &mut chaos.weather;
+    // Junk on a real key is a write conflict, and a long transaction would never get through between two.
+    let primary = if state.open_transactions.is_empty() { key.clone() } else { beside(key, 3) };
     match kind {
         ChaosKind::RequestError => {
             state.refusals.extend(
@@ -172,10 +174,10 @@ fn disturb(
             return state.collect_garbage(Ts(weather.past[0])).1 > 0;
         }
         ChaosKind::Rollback => {
-            return write_junk(state, [key.clone(), beside(key, 1)], JUNK.into(), true);
+            return write_junk(state, [primary, beside(key, 1)], JUNK.into(), true);
         }
         ChaosKind::AbandonedJunk => {
-            return write_junk(state, [key.clone(), beside(key, 2)], JUNK.into(), false);
+            return write_junk(state, [primary, beside(key, 2)], JUNK.into(), false);
         }
         ChaosKind::HugeMessage if !state.feed.is_busy() => {
             let keys = (100..200).map(|number| beside(key, number));
