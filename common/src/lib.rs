@@ -20,6 +20,8 @@ pub mod mock;
 mod position;
 pub mod rows;
 pub mod schema;
+#[cfg(test)]
+mod seeded;
 mod span;
 pub mod sql;
 mod traits;

@@ -287,3 +287,98 @@ impl<'a> Iterator for Lexer<'a> {
         Some(token)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::TokenKind::*;
+    use super::{SqlMode, TokenKind, quote_identifier, tokenize};
+
+    fn lex(text: &str, mode: SqlMode) -> Vec<(TokenKind, &str)> {
+        let tokens = tokenize(text, mode).filter(|token| token.kind != Whitespace);
+        tokens.map(|token| (token.kind, token.text)).collect()
+    }
+
+    #[test]
+    fn special_comments_hold_tokens_and_plain_ones_do_not() {
+        let text = "/*!50100 a '*/'*/ /*T![ttl,x] b */ /*/ ' */ 2*/3 --x -- y\n# z";
+        let expected = [
+            (SpecialOpen, "/*!50100"),
+            (Word, "a"),
+            (String, "'*/'"),
+            (SpecialClose, "*/"),
+            (SpecialOpen, "/*T![ttl,x]"),
+            (Word, "b"),
+            (SpecialClose, "*/"),
+            (Comment, "/*/ ' */"),
+            (Number, "2"),
+            (Symbol, "*"),
+            (Symbol, "/"),
+            (Number, "3"),
+            (Symbol, "-"),
+            (Symbol, "-"),
+            (Word, "x"),
+            (Comment, "-- y\n"),
+            (Comment, "# z"),
+        ];
+        assert_eq!(lex(text, SqlMode::default()), expected);
+        let open = tokenize("/*T![ttl,x] */", SqlMode::default()).next().unwrap();
+        assert_eq!((open.opens_tidb_comment(), open.features()), (true, Some("ttl,x")));
+    }
+
+    #[test]
+    fn modes_change_where_a_quotation_ends() {
+        let text = r#""a\" b""#;
+        assert_eq!(lex(text, SqlMode::default()), [(String, text)]);
+        let rest = [(Word, "b"), (Unterminated, "\"")];
+        assert_eq!(
+            lex(text, SqlMode::ANSI_QUOTES),
+            [(QuotedIdentifier, r#""a\""#), rest[0], rest[1]]
+        );
+        assert_eq!(
+            lex(text, SqlMode::NO_BACKSLASH_ESCAPES),
+            [(String, r#""a\""#), rest[0], rest[1]]
+        );
+    }
+
+    #[test]
+    fn names_may_start_with_digits() {
+        for number in ["1", "1.5", "1.", ".5", "1e5", "1.5E-3", "0x1F", "0b10"] {
+            assert_eq!(lex(number, SqlMode::default()), [(Number, number)]);
+        }
+        for word in ["1a", "1e", "0x1G", "0b2", "$é_1"] {
+            assert_eq!(lex(word, SqlMode::default()), [(Word, word)]);
+        }
+        assert_eq!(lex("d.1e3", SqlMode::default()), [(Word, "d"), (Symbol, "."), (Word, "1e3")]);
+    }
+
+    #[test]
+    fn string_escapes_are_mysqls() {
+        let value = |mode| tokenize(r"'a''\n\%\q\0'", mode).next().unwrap().string(mode).unwrap();
+        assert_eq!(value(SqlMode::default()), "a'\n\\%q\0");
+        assert_eq!(value(SqlMode::NO_BACKSLASH_ESCAPES), r"a'\n\%\q\0");
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded::cases(1000))]
+
+        #[test]
+        fn tokens_cover_any_text(text in r#"([-/*!T\[\]'"`\\#. \nex01aé]|/\*|\*/){0,24}"#, mode: u64) {
+            let mut end = 0;
+            for token in tokenize(&text, SqlMode(mode)) {
+                prop_assert_eq!((token.start, &text[token.range()]), (end, token.text));
+                prop_assert_eq!(token.string(SqlMode(mode)).is_some(), token.kind == String);
+                end = token.range().end;
+            }
+            prop_assert_eq!(end, text.len());
+        }
+
+        #[test]
+        fn quoted_name_is_one_token_that_reads_back(name in r#"[`\\"'a é;]{0,8}"#, mode: u64) {
+            let quoted = quote_identifier(&name);
+            let names: Vec<_> = tokenize(&quoted, SqlMode(mode)).map(|token| token.identifier()).collect();
+            prop_assert_eq!(names, [Some(name.as_str().into())]);
+        }
+    }
+}

@@ -12,6 +12,8 @@ pub mod mock;
 mod reader;
 mod row;
 mod stored;
+#[cfg(test)]
+mod tests;
 
 pub use checksum::{ChecksumStatus, column_checksum, verify_checksum};
 pub use comparable::{decode_comparable, decode_comparable_prefix, encode_comparable};

@@ -3,6 +3,8 @@
 mod action;
 mod args;
 mod named;
+#[cfg(test)]
+mod tests;
 
 use serde::Deserialize;
 

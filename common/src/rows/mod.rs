@@ -1,5 +1,8 @@
 //! Decoded row changes, held in batches that allocate nothing per row or column.
 
+#[cfg(test)]
+mod tests;
+
 use std::fmt;
 use std::sync::Arc;
 

@@ -9,6 +9,8 @@ mod column;
 mod info;
 mod layout;
 mod table;
+#[cfg(test)]
+mod tests;
 
 #[cfg(any(test, feature = "mock"))]
 pub use builder::TableBuilder;

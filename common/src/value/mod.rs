@@ -4,6 +4,8 @@ mod cell;
 mod decimal;
 mod json;
 mod owned;
+#[cfg(test)]
+mod tests;
 mod text;
 mod time;
 mod vector;
