@@ -277,6 +277,14 @@ impl Column {
         self.default.as_deref()
     }
 
+    /// What it holds in the rows that are older than it, if that is a constant.
+    pub fn origin_default(&self) -> Option<crate::value::Value<'_>> {
+        match &self.fill {
+            Fill::Value(value) => Some(value.as_value()),
+            Fill::Clock | Fill::Unreadable => None,
+        }
+    }
+
     /// Whether [`Column::default`] is an expression.
     pub fn default_is_expression(&self) -> bool {
         self.default_is_expression

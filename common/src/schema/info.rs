@@ -309,6 +309,8 @@ pub struct IndexInfo {
     pub is_unique: bool,
     /// Whether it is the primary key.
     pub is_primary: bool,
+    /// Whether it spans all partitions of the table.
+    pub is_global: bool,
     /// The condition of a partial index, or empty.
     pub condition_expr_string: String,
 }

@@ -38,6 +38,7 @@ pub struct Index {
     is_primary: bool,
     is_unique: bool,
     is_complete: bool,
+    is_global: bool,
 }
 
 impl Index {
@@ -75,6 +76,11 @@ impl Index {
     /// no condition. If not, rows that agree on the stored parts *may* collide.
     pub fn is_complete(&self) -> bool {
         self.is_complete
+    }
+
+    /// Whether it spans all partitions, so that rows of different partitions can collide in it.
+    pub fn is_global(&self) -> bool {
+        self.is_global
     }
 }
 
@@ -270,6 +276,7 @@ impl Source<'_> {
             is_complete: stored > 0
                 && stored == index.columns.len()
                 && index.condition_expr_string.is_empty(),
+            is_global: index.is_global,
             parts,
         }
     }
@@ -284,6 +291,7 @@ impl Source<'_> {
             is_primary: true,
             is_unique: true,
             is_complete: true,
+            is_global: false,
         })
     }
 
