@@ -1,0 +1,207 @@
+//! TiCDC's canal-json messages.
+
+mod columns;
+mod text;
+
+use std::sync::Arc;
+
+use jiff::tz::TimeZone;
+use rustc_hash::FxHashMap;
+use tiderace_common::job::ActionType;
+use tiderace_common::rows::{Row, RowChange};
+use tiderace_common::schema::{Layout, TableName, TableSchema};
+use tiderace_common::{DdlEvent, DdlStatement, Ts};
+
+use self::columns::Fragments;
+use self::text::{write_integer, write_string};
+
+/// The bytes of rendered layouts that an encoder keeps. Past that it starts afresh.
+const CACHE_BYTES: usize = 4 << 20;
+
+/// The variants of the format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CanalOptions {
+    /// Adds `_tidb` to each message, and watermarks.
+    pub tidb_extension: bool,
+    /// Spells column types in full, as in `decimal(10,0)`.
+    pub content_compatible: bool,
+    /// Leaves the columns that an update did not change out of `old`.
+    pub only_updated_columns: bool,
+}
+
+/// Appends messages, with no terminator, to a caller's buffer. `now_ms` becomes a message's `ts`.
+pub struct CanalEncoder {
+    options: CanalOptions,
+    zone: TimeZone,
+    /// By the address of the layout, which the entry keeps from being reused.
+    layouts: FxHashMap<usize, (Arc<Layout>, Fragments)>,
+    cached_bytes: usize,
+    head: Vec<u8>,
+    scratch: Vec<u8>,
+}
+
+/// Encodes the rows of one table without allocating.
+pub struct TableEncoder<'a> {
+    options: CanalOptions,
+    zone: &'a TimeZone,
+    head: &'a [u8],
+    fragments: &'a Fragments,
+    scratch: &'a mut Vec<u8>,
+}
+
+impl CanalEncoder {
+    /// An encoder that shows TIMESTAMP values in `zone`.
+    pub fn new(options: CanalOptions, zone: TimeZone) -> Self {
+        let (head, scratch) = Default::default();
+        Self { options, zone, layouts: FxHashMap::default(), cached_bytes: 0, head, scratch }
+    }
+
+    /// Prepares for rows of `schema`.
+    pub fn table(&mut self, schema: &TableSchema) -> TableEncoder<'_> {
+        if self.cached_bytes > CACHE_BYTES {
+            self.layouts.clear();
+            self.cached_bytes = 0;
+        }
+        self.scratch.clear();
+        self.scratch.shrink_to(1 << 16);
+        let layout = schema.layout();
+        let (_, fragments) = self.layouts.entry(Arc::as_ptr(layout).addr()).or_insert_with(|| {
+            let fragments = Fragments::new(layout, self.options.content_compatible);
+            self.cached_bytes += fragments.size();
+            (layout.clone(), fragments)
+        });
+        self.head.clear();
+        write_names(schema.name(), &mut self.head);
+        self.head.extend_from_slice(&fragments.key_names);
+        self.head.extend_from_slice(br#","isDdl":false,"type":""#);
+        let Self { options, zone, head, scratch, .. } = self;
+        TableEncoder { options: *options, zone, head, fragments, scratch }
+    }
+
+    /// Appends the message of one of `ddl`'s statements.
+    pub fn ddl(&self, ddl: &DdlEvent, statement: &DdlStatement, now_ms: i64, out: &mut Vec<u8>) {
+        write_names(&statement.name, out);
+        out.extend_from_slice(br#"null,"isDdl":true,"type":""#);
+        write_type_and_times(ddl_type(ddl.action), ddl.commit_ts, now_ms, out);
+        write_string(statement.query.as_bytes(), out);
+        out.extend_from_slice(NO_ROWS);
+        write_end(self.options, "commitTs", ddl.commit_ts, out);
+    }
+
+    /// Appends a watermark and returns true, if the options ask for watermarks.
+    pub fn watermark(&self, ts: Ts, now_ms: i64, out: &mut Vec<u8>) -> bool {
+        if self.options.tidb_extension {
+            out.extend_from_slice(
+                br#"{"id":0,"database":"","table":"","pkNames":null,"isDdl":false,"type":""#,
+            );
+            write_type_and_times("TIDB_WATERMARK", ts, now_ms, out);
+            out.extend_from_slice(br#""""#);
+            out.extend_from_slice(NO_ROWS);
+            write_end(self.options, "watermarkTs", ts, out);
+        }
+        self.options.tidb_extension
+    }
+}
+
+const NO_ROWS: &[u8] = br#","sqlType":null,"mysqlType":null,"data":null,"old":null"#;
+
+impl TableEncoder<'_> {
+    /// Appends the message of a change to the table.
+    pub fn row(&mut self, change: RowChange<'_>, now_ms: i64, out: &mut Vec<u8>) {
+        let (kind, data, old) = match (change.before(), change.after()) {
+            (None, Some(after)) => ("INSERT", after, None),
+            (Some(before), Some(after)) => ("UPDATE", after, Some(before)),
+            (Some(before), None) => ("DELETE", before, None),
+            (None, None) => return,
+        };
+        out.extend_from_slice(self.head);
+        write_type_and_times(kind, change.commit_ts(), now_ms, out);
+        self.fragments.write_types(data, out);
+        match old {
+            Some(old) => self.image(old, self.options.only_updated_columns.then_some(data), out),
+            None => out.extend_from_slice(b"null"),
+        }
+        out.extend_from_slice(br#","data":"#);
+        self.image(data, None, out);
+        write_end(self.options, "commitTs", change.commit_ts(), out);
+    }
+
+    /// Appends `row`, without the columns that are the same in `except`.
+    fn image(&mut self, row: Row<'_>, except: Option<Row<'_>>, out: &mut Vec<u8>) {
+        out.extend_from_slice(b"[{");
+        let mut skip_comma = 1;
+        for field in &self.fragments.fields {
+            let value = row.get(field.position);
+            if except.is_some_and(|other| other.get(field.position) == value) {
+                continue;
+            }
+            out.extend_from_slice(&field.label[std::mem::take(&mut skip_comma)..]);
+            field.write_value(value, row.layout(), self.zone, self.scratch, out);
+        }
+        out.extend_from_slice(b"}]");
+    }
+}
+
+/// From the start of a message to the value of `pkNames`.
+fn write_names(name: &TableName, out: &mut Vec<u8>) {
+    out.extend_from_slice(br#"{"id":0,"database":"#);
+    write_string(name.schema.as_bytes(), out);
+    out.extend_from_slice(br#","table":"#);
+    write_string(name.table.as_bytes(), out);
+    out.extend_from_slice(br#","pkNames":"#);
+}
+
+/// From within the quotes of `type` to the value of `sql`.
+fn write_type_and_times(kind: &str, ts: Ts, now_ms: i64, out: &mut Vec<u8>) {
+    out.extend_from_slice(kind.as_bytes());
+    out.extend_from_slice(br#"","es":"#);
+    write_integer(ts.physical_ms(), out);
+    out.extend_from_slice(br#","ts":"#);
+    write_integer(now_ms, out);
+    out.extend_from_slice(br#","sql":"#);
+}
+
+fn write_end(options: CanalOptions, name: &str, ts: Ts, out: &mut Vec<u8>) {
+    if options.tidb_extension {
+        out.extend_from_slice(br#","_tidb":{""#);
+        out.extend_from_slice(name.as_bytes());
+        out.extend_from_slice(br#"":"#);
+        write_integer(ts.0, out);
+        out.push(b'}');
+    }
+    out.push(b'}');
+}
+
+fn ddl_type(action: ActionType) -> &'static str {
+    use ActionType as A;
+    match action {
+        // TiCDC splits a job that creates several tables into jobs that create one.
+        A::CREATE_TABLE | A::CREATE_TABLES => "CREATE",
+        A::RENAME_TABLE | A::RENAME_TABLES => "RENAME",
+        A::DROP_TABLE => "ERASE",
+        A::TRUNCATE_TABLE => "TRUNCATE",
+        A::ADD_INDEX | A::ADD_PRIMARY_KEY | A::ADD_FOREIGN_KEY => "CINDEX",
+        A::DROP_INDEX | A::DROP_PRIMARY_KEY | A::DROP_FOREIGN_KEY => "DINDEX",
+        A::ADD_COLUMN
+        | A::DROP_COLUMN
+        | A::MODIFY_COLUMN
+        | A::SET_DEFAULT_VALUE
+        | A::MULTI_SCHEMA_CHANGE
+        | A::REBASE_AUTO_ID
+        | A::MODIFY_TABLE_COMMENT
+        | A::MODIFY_TABLE_CHARSET
+        | A::RENAME_INDEX
+        | A::ALTER_INDEX_VISIBILITY
+        | A::ADD_PARTITION
+        | A::DROP_PARTITION
+        | A::TRUNCATE_PARTITION
+        | A::REORGANIZE_PARTITION
+        | A::PARTITION_BY
+        | A::REMOVE_PARTITIONING => "ALTER",
+        _ => "QUERY",
+    }
+}
+
+#[cfg(test)]
+mod tests;

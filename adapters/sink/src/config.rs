@@ -1,0 +1,221 @@
+//! From a URI and settings to an open sink.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+use tiderace_common::Sink;
+use tiderace_common::{Atomicity, ChangefeedId, Error, Result};
+
+use crate::SinkSettings;
+use crate::blackhole::Blackhole;
+use crate::uri::{self, Params};
+
+/// A checked sink URI with its settings. `Display` and `Debug` show the URI with its secrets masked.
+#[derive(Clone)]
+pub struct SinkConfig {
+    masked_uri: String,
+    atomicity: Atomicity,
+    unknown_params: Vec<String>,
+    kind: Kind,
+}
+
+#[derive(Clone)]
+enum Kind {
+    Blackhole,
+    #[cfg(feature = "stdout")]
+    Stdout(crate::canal::CanalOptions),
+    #[cfg(feature = "mysql")]
+    Mysql(Box<crate::mysql::MysqlConfig>),
+}
+
+/// What a sink needs to know about its changefeed. Start from [`SinkContext::new`] and set the fields that differ.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SinkContext {
+    /// With `changefeed`, names the sink's rows in the downstream's ledger.
+    pub cluster_id: String,
+    /// The changefeed that writes.
+    pub changefeed: ChangefeedId,
+    /// The zone in which messages show TIMESTAMP values, and in which DDL runs.
+    pub time_zone: TimeZone,
+    /// Whether only the DDL of a BDR primary is executed.
+    pub bdr_mode: bool,
+    /// How long the records of syncpoints are kept.
+    pub syncpoint_retention: Duration,
+}
+
+impl SinkContext {
+    /// A context in UTC, without BDR, that keeps syncpoints for a day.
+    pub fn new(cluster_id: &str, changefeed: ChangefeedId) -> Self {
+        Self {
+            cluster_id: cluster_id.to_owned(),
+            changefeed,
+            time_zone: TimeZone::UTC,
+            bdr_mode: false,
+            syncpoint_retention: Duration::from_secs(24 * 60 * 60),
+        }
+    }
+}
+
+impl SinkConfig {
+    /// Checks `uri` and `settings` without using the network. Every error is of kind `Invalid`.
+    pub fn parse(uri: &str, settings: &SinkSettings) -> Result<Self> {
+        let url = uri::parse(uri)?;
+        let mut params = Params::new(&url);
+        let atomicity = params.read(
+            "transaction-atomicity",
+            settings.transaction_atomicity.as_ref(),
+            "none or table",
+            |value| match value {
+                "none" => Some(Atomicity::None),
+                "table" => Some(Atomicity::Table),
+                _ => None,
+            },
+        )?;
+        let atomicity = atomicity.unwrap_or_default();
+        let kind = match url.scheme() {
+            "blackhole" => Kind::Blackhole,
+            #[cfg(feature = "stdout")]
+            "stdout" => Kind::Stdout(crate::stdout::options(&mut params, settings)?),
+            #[cfg(feature = "mysql")]
+            "mysql" | "mysql+ssl" | "tidb" | "tidb+ssl" => Kind::Mysql(Box::new(
+                crate::mysql::MysqlConfig::parse(&url, &mut params, settings, atomicity)?,
+            )),
+            scheme => {
+                return Err(Error::invalid(format_args!(
+                    "this build has no sink for the URI scheme {scheme:?}; \
+                     the sinks are mysql, tidb, stdout and blackhole"
+                )));
+            }
+        };
+        let unknown_params = params.into_unread();
+        Ok(Self { masked_uri: uri::masked(&url), atomicity, unknown_params, kind })
+    }
+
+    /// How much of an upstream transaction the sink has to be given at once.
+    pub fn atomicity(&self) -> Atomicity {
+        self.atomicity
+    }
+
+    /// Names where the output goes, whatever the credentials and parameters.
+    pub fn destination(&self) -> String {
+        match &self.kind {
+            Kind::Blackhole => "blackhole://".to_owned(),
+            #[cfg(feature = "stdout")]
+            Kind::Stdout(_) => "stdout://".to_owned(),
+            #[cfg(feature = "mysql")]
+            Kind::Mysql(config) => format!("mysql://{}", config.address()),
+        }
+    }
+
+    /// Connects to the downstream, once. One that is unreachable or refuses fails within the URI's `timeout`.
+    pub async fn open(&self, context: SinkContext) -> Result<Arc<dyn Sink>> {
+        for name in &self.unknown_params {
+            tracing::warn!(changefeed = %context.changefeed, name, "ignoring a sink URI parameter");
+        }
+        Ok(match &self.kind {
+            Kind::Blackhole => Arc::new(Blackhole),
+            #[cfg(feature = "stdout")]
+            Kind::Stdout(options) => {
+                Arc::new(crate::stdout::LineSink::stdout(*options, context.time_zone))
+            }
+            #[cfg(feature = "mysql")]
+            Kind::Mysql(config) => crate::mysql::open(config, context).await?,
+        })
+    }
+}
+
+impl fmt::Display for SinkConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.masked_uri.fmt(f)
+    }
+}
+
+impl fmt::Debug for SinkConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SinkConfig").field(&self.masked_uri).finish()
+    }
+}
+
+#[cfg(all(test, feature = "mysql", feature = "stdout"))]
+mod tests {
+    use tiderace_common::ErrorKind;
+
+    use super::*;
+
+    fn parse(uri: &str) -> Result<SinkConfig> {
+        SinkConfig::parse(uri, &SinkSettings::default())
+    }
+
+    #[test]
+    fn password_is_never_shown_however_the_uri_is_broken() {
+        for uri in [
+            "mysql://root:hunter2@db:3306/",
+            "mysql://root:hunter2@db:3306/?worker-count=0",
+            "mysql://root:hunter2@db:port/",
+            "mysql://root:hunter2",
+            "mysql://root:hunter2@",
+            "mysql://root:12/hunter2@db/",
+            "mysql://root:12?hunter2@db/",
+            "mysql://root:#hunter2@db/",
+            "mysql://root:a@hunter2@db/",
+            "mysql://root:a@hunter2/x@db/",
+            "mysql://root:hunter2%ff@db/",
+            "mysql:root:hunter2@db",
+            "mysql:/root:hunter2@db",
+            "root:hunter2@db:3306",
+            "mysql://db/?password=hunter2",
+            "blackhole://root:hunter2@db/?sasl-Pass%77ord=hunter2",
+            "postgres://root:hunter2@db/",
+        ] {
+            let shown = match parse(uri) {
+                Ok(config) => format!("{config} {config:?} {}", config.destination()),
+                Err(error) => format!("{error} {error:?}"),
+            };
+            assert!(!shown.contains("hunter2"), "{shown}");
+        }
+        let config = parse("tidb://me:secret@db/?safe-mode=1").unwrap();
+        assert_eq!(config.to_string(), "tidb://me:xxxxx@db/?safe-mode=1");
+    }
+
+    #[test]
+    fn bad_value_is_invalid_and_names_its_parameter() {
+        for (uri, name) in [
+            ("mysql://db/?worker-count=0", "worker-count"),
+            ("mysql://db/?max-txn-row=many", "max-txn-row"),
+            ("mysql://db/?safe-mode=yes", "safe-mode"),
+            ("mysql://db/?read-timeout=5", "read-timeout"),
+            ("mysql://db/?timeout=-1s", "timeout"),
+            ("mysql://db/?time-zone=Mars/Olympus", "time-zone"),
+            ("mysql://db/?ssl-cert=/c.pem", "ssl-key"),
+            ("mysql://db/?protocol=canal-json", "protocol"),
+            ("mysql://db/?transaction-atomicity=global", "transaction-atomicity"),
+            ("mysql:///", "host"),
+            ("stdout://?protocol=avro", "protocol"),
+            ("kafka://broker/topic", "kafka"),
+        ] {
+            let error = parse(uri).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Invalid);
+            assert!(error.to_string().contains(name), "{uri}: {error}");
+        }
+    }
+
+    #[test]
+    fn destination_ignores_scheme_variant_credentials_and_parameters() {
+        for uri in ["mysql://DB", "tidb+ssl://me:pw@db:4000/x?worker-count=2"] {
+            assert_eq!(parse(uri).unwrap().destination(), "mysql://db:4000");
+        }
+        assert_eq!(parse("mysql://[::1]:3306").unwrap().destination(), "mysql://[::1]:3306");
+    }
+
+    #[test]
+    fn uri_overrides_settings() {
+        let settings =
+            SinkSettings { transaction_atomicity: Some("table".into()), ..Default::default() };
+        let atomicity = |uri| SinkConfig::parse(uri, &settings).unwrap().atomicity();
+        assert_eq!(atomicity("mysql://db/"), Atomicity::Table);
+        assert_eq!(atomicity("mysql://db/?transaction-atomicity=none"), Atomicity::None);
+    }
+}

@@ -1,0 +1,221 @@
+//! The downstream's state of the objects that a DDL acts on, from which its outcome can be told afterwards.
+
+use serde::{Deserialize, Serialize};
+use tiderace_common::schema::TableName;
+
+use super::step::{Repeat, Step};
+use crate::mysql::failure::{Attempt, code};
+use crate::mysql::quote;
+use crate::mysql::session::Session;
+
+/// How far a DDL has come.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Note {
+    /// The steps before this one are done.
+    pub(super) step: usize,
+    /// The state before this step, if the step may have been sent.
+    pub(super) before: Option<State>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct State {
+    /// Another version may print the same definition differently.
+    version: String,
+    /// A digest of the definitions.
+    definitions: String,
+    /// Shows rows changing places between tables of one definition. Read only for the steps that do that.
+    storage: Option<Storage>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Storage {
+    /// InnoDB's ids mean nothing on another server, such as a promoted replica.
+    server: String,
+    /// A digest of the ids under which the tables and their partitions are stored.
+    ids: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Outcome {
+    Applied,
+    /// Or applied without any effect that running it again would change.
+    NotApplied,
+    Unknown(&'static str),
+}
+
+impl State {
+    pub(super) async fn read(session: &mut Session, step: &Step, tidb: bool) -> Attempt<Self> {
+        let version = session.value("SELECT VERSION()").await?.unwrap_or_default();
+        let mut definitions = Vec::new();
+        for object in &step.objects {
+            definitions.push(definition(session, object).await?);
+        }
+        let storage = match step.repeat {
+            Repeat::ShownByDefinition => None,
+            Repeat::Harmless | Repeat::Undoes => {
+                match storage(session, step, &definitions, tidb).await {
+                    // On MySQL it takes the PROCESS privilege.
+                    Err(failure) if !failure.is_transient() => {
+                        tracing::debug!(%failure, "cannot read the ids of tables");
+                        None
+                    }
+                    storage => storage?,
+                }
+            }
+        };
+        let definitions = digest(definitions.iter().map(|text| text.as_deref().unwrap_or("")));
+        Ok(Self { version, definitions, storage })
+    }
+
+    /// What became of a step that was sent in this state, given that it has ended and left `now`.
+    pub(super) fn outcome(&self, now: &Self, repeat: Repeat) -> Outcome {
+        if self.definitions != now.definitions {
+            return if self.version == now.version {
+                Outcome::Applied
+            } else {
+                Outcome::Unknown("the server's version has changed")
+            };
+        }
+        match (&self.storage, &now.storage) {
+            (Some(before), Some(now)) if before == now => Outcome::NotApplied,
+            (Some(before), Some(now)) if before.server == now.server => Outcome::Applied,
+            _ if repeat != Repeat::Undoes => Outcome::NotApplied,
+            (Some(_), Some(_)) => {
+                Outcome::Unknown("another server has taken the downstream's place")
+            }
+            _ => Outcome::Unknown(
+                "the ids of its tables cannot be read, which takes InnoDB and the PROCESS privilege",
+            ),
+        }
+    }
+}
+
+/// `None` if the object does not exist.
+async fn definition(session: &mut Session, object: &TableName) -> Attempt<Option<String>> {
+    let sql = if object.table.is_empty() {
+        format!("SHOW CREATE DATABASE {}", quote::identifier(&object.schema))
+    } else {
+        format!("SHOW CREATE TABLE {object}")
+    };
+    match session.rows(sql).await {
+        Ok(rows) => Ok(rows.first().and_then(|row| row.get(1)).map(|text| stable_part(text))),
+        Err(failure) if failure.is_missing_object() => Ok(None),
+        Err(failure) if failure.code() == Some(code::INVALID_VIEW) => Ok(Some("view".into())),
+        Err(failure) => Err(failure),
+    }
+}
+
+/// Leaves out what changes without a DDL on the table itself: its counters, and the names of its parents.
+fn stable_part(definition: &str) -> String {
+    let is_counter =
+        |word: &&str| word.starts_with("AUTO_INCREMENT=") || word.starts_with("AUTO_RANDOM_BASE=");
+    let stable = |line: &str| match line.split_once(" REFERENCES ") {
+        Some((own, _)) if line.starts_with("  CONSTRAINT ") => own.to_owned(),
+        _ if line.starts_with(')') => {
+            line.split(' ').filter(|word| !is_counter(word)).collect::<Vec<_>>().join(" ")
+        }
+        _ => line.to_owned(),
+    };
+    definition.lines().map(stable).collect::<Vec<_>>().join("\n")
+}
+
+/// `None` if a table that exists shows no id.
+async fn storage(
+    session: &mut Session,
+    step: &Step,
+    definitions: &[Option<String>],
+    tidb: bool,
+) -> Attempt<Option<Storage>> {
+    let mut ids = Vec::new();
+    for (table, _) in step.objects.iter().zip(definitions).filter(|(_, text)| text.is_some()) {
+        let mut rows = session.rows(if tidb { tidb_ids(table) } else { innodb_ids(table) }).await?;
+        if rows.is_empty() {
+            return Ok(None);
+        }
+        rows.sort();
+        ids.extend(rows.into_iter().flatten());
+    }
+    let server = if tidb { None } else { session.value("SELECT @@server_uuid").await? };
+    let ids = digest(ids.iter().map(String::as_str));
+    Ok(Some(Storage { server: server.unwrap_or_default(), ids }))
+}
+
+fn tidb_ids(table: &TableName) -> String {
+    let is_table = format!(
+        "TABLE_SCHEMA={} AND TABLE_NAME={}",
+        quote::string(&table.schema),
+        quote::string(&table.table)
+    );
+    format!(
+        "SELECT TABLE_NAME,TIDB_TABLE_ID FROM information_schema.tables WHERE {is_table} UNION ALL \
+         SELECT PARTITION_NAME,TIDB_PARTITION_ID FROM information_schema.partitions WHERE {is_table}"
+    )
+}
+
+fn innodb_ids(table: &TableName) -> String {
+    let name = quote::string(&format!("{}/{}", file_name(&table.schema), file_name(&table.table)));
+    // A partition is listed as `schema/table#p#partition`.
+    format!(
+        "SELECT NAME,TABLE_ID FROM information_schema.INNODB_TABLES \
+         WHERE CAST(SUBSTRING_INDEX(NAME,'#',1) AS BINARY)=IF(@@lower_case_table_names,LOWER({name}),{name})"
+    )
+}
+
+/// A name as InnoDB spells it. MySQL has shorter codes for accented and a few other letters, so a table with one
+/// of those is not found, and its ids count as unreadable.
+fn file_name(name: &str) -> String {
+    let spell = |letter: char| match letter {
+        'a'..='z' | 'A'..='Z' | '0'..='9' | '_' => letter.to_string(),
+        _ => format!("@{:04x}", u32::from(letter)),
+    };
+    name.chars().map(spell).collect()
+}
+
+/// FNV-1a in 128 bits. It is stored downstream, so it must not change between builds.
+pub(super) fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
+    const BASIS: u128 = 0x6c62272e_07bb0142_62b82175_6295c58d;
+    const PRIME: u128 = 0x00000000_01000000_00000000_0000013b;
+    let bytes = parts.into_iter().flat_map(|part| part.bytes().chain([0xff]));
+    format!(
+        "{:032x}",
+        bytes.fold(BASIS, |hash, byte| (hash ^ u128::from(byte)).wrapping_mul(PRIME))
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn state(version: &str, definitions: &str, storage: Option<(&str, &str)>) -> State {
+        let storage =
+            storage.map(|(server, ids)| Storage { server: server.into(), ids: ids.into() });
+        State { version: version.into(), definitions: definitions.into(), storage }
+    }
+
+    #[test]
+    fn step_that_would_undo_itself_is_repeated_only_on_proof() {
+        let before = state("9", "d", Some(("a", "1")));
+        let outcome = |now| before.outcome(&now, Repeat::Undoes);
+        assert_eq!(outcome(state("9", "d", Some(("a", "1")))), Outcome::NotApplied);
+        assert_eq!(outcome(state("9", "d", Some(("a", "2")))), Outcome::Applied);
+        assert_eq!(outcome(state("9", "e", None)), Outcome::Applied);
+        for now in
+            [state("9", "d", Some(("b", "1"))), state("9", "d", None), state("10", "e", None)]
+        {
+            assert!(matches!(outcome(now), Outcome::Unknown(_)));
+        }
+        assert_eq!(before.outcome(&state("9", "d", None), Repeat::Harmless), Outcome::NotApplied);
+    }
+
+    #[test]
+    fn counter_and_renamed_parent_do_not_pass_for_a_change() {
+        let table = |parent: &str, counter: &str| {
+            stable_part(&format!(
+                "CREATE TABLE `t` (\n  `a` int,\n  CONSTRAINT `f` FOREIGN KEY (`a`) REFERENCES `{parent}` (`a`)\n\
+                 ) ENGINE=InnoDB{counter} DEFAULT CHARSET=utf8mb4"
+            ))
+        };
+        assert_eq!(table("p", ""), table("q", " AUTO_INCREMENT=7"));
+        assert_ne!(table("p", ""), table("p", " COMMENT='x'"));
+    }
+}

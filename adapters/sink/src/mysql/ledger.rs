@@ -1,0 +1,288 @@
+//! The sink's records in the downstream's `tidb_cdc` schema.
+//!
+//! `ddl_ts_v1` and `syncpoint_v1` have TiCDC's columns. `ddl_intent_v1` is ours: it holds the [`Note`] of a DDL for
+//! as long as that may be running.
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use tiderace_common::{DdlEvent, Error, Phase, Position, Scope, TableId, Ts};
+
+use super::ddl::Note;
+use super::failure::{Attempt, code};
+use super::quote;
+use super::session::Session;
+use crate::SinkContext;
+
+/// The row that stands for every table.
+const EVERY_TABLE: TableId = TableId(-1);
+
+/// Rows per statement.
+const CHUNK: usize = 1000;
+
+const POSITIONS: (&str, &str) = (
+    "ddl_ts_v1",
+    "ticdc_cluster_id varchar(255), changefeed varchar(255), ddl_ts varchar(18), table_id bigint(21), \
+     finished bool, is_syncpoint bool, \
+     INDEX (ticdc_cluster_id, changefeed, table_id), PRIMARY KEY (ticdc_cluster_id, changefeed, table_id)",
+);
+const INTENTS: (&str, &str) = (
+    "ddl_intent_v1",
+    "ticdc_cluster_id varchar(255), changefeed varchar(255), ddl_ts varchar(20), note text NOT NULL, \
+     PRIMARY KEY (ticdc_cluster_id, changefeed, ddl_ts)",
+);
+const SYNCPOINTS: (&str, &str) = (
+    "syncpoint_v1",
+    "ticdc_cluster_id varchar(255), changefeed varchar(255), primary_ts varchar(18), \
+     secondary_ts varchar(18), created_at timestamp NOT NULL DEFAULT CURRENT_TIMESTAMP, \
+     INDEX (created_at), PRIMARY KEY (changefeed, primary_ts)",
+);
+
+/// What the ledger says about one DDL.
+pub(super) enum Progress {
+    New,
+    /// The note is missing if TiCDC began the DDL.
+    Begun(Option<Note>),
+    Finished,
+}
+
+/// One changefeed's records. With `enable-ddl-ts=false` it keeps only `syncpoint_v1`.
+pub(super) struct Ledger {
+    enabled: bool,
+    /// The two values that name the changefeed, as they start a row.
+    owner: String,
+    /// The condition that selects the changefeed's rows.
+    is_ours: String,
+}
+
+impl Ledger {
+    pub(super) fn new(context: &SinkContext, enabled: bool) -> Self {
+        let cluster = quote::string(&context.cluster_id);
+        let changefeed = quote::string(&format!("default/{}", context.changefeed));
+        Self {
+            enabled,
+            owner: format!("{cluster},{changefeed}"),
+            is_ours: format!("ticdc_cluster_id={cluster} AND changefeed={changefeed}"),
+        }
+    }
+
+    pub(super) fn is_enabled(&self) -> bool {
+        self.enabled
+    }
+
+    /// Text that no other changefeed has.
+    pub(super) fn owner(&self) -> &str {
+        &self.owner
+    }
+
+    pub(super) async fn create(&self, session: &mut Session) -> Attempt<()> {
+        if self.enabled {
+            create_table(session, POSITIONS).await?;
+            create_table(session, INTENTS).await?;
+        }
+        Ok(())
+    }
+
+    /// The lowest position that each of `tables` may start from.
+    pub(super) async fn positions(
+        &self,
+        session: &mut Session,
+        tables: &[TableId],
+    ) -> Attempt<Vec<Option<Position>>> {
+        if !self.enabled {
+            return Ok(vec![None; tables.len()]);
+        }
+        let mut positions = Vec::with_capacity(tables.len());
+        for chunk in tables.chunks(CHUNK) {
+            let sql = format!(
+                "SELECT table_id,ddl_ts,finished,is_syncpoint FROM tidb_cdc.ddl_ts_v1 \
+                 WHERE {} AND table_id IN ({EVERY_TABLE},{})",
+                self.is_ours,
+                list(chunk, TableId::to_string)
+            );
+            let rows = session.rows(sql).await?;
+            let found: FxHashMap<_, _> =
+                rows.iter().map(|row| read_position(row)).collect::<Result<_, _>>()?;
+            let of_all = found.get(&EVERY_TABLE);
+            positions.extend(chunk.iter().map(|table| found.get(table).max(of_all).copied()));
+        }
+        Ok(positions)
+    }
+
+    pub(super) async fn progress(
+        &self,
+        session: &mut Session,
+        ddl: &DdlEvent,
+    ) -> Attempt<Progress> {
+        // A DDL's rows change together, so one of them tells.
+        let table = rows_of(ddl).first().copied().unwrap_or(EVERY_TABLE);
+        let position = self.positions(session, &[table]).await?.pop().flatten();
+        if position >= Some(ddl.position()) {
+            return Ok(Progress::Finished);
+        }
+        if position < Some(ddl.position().prev()) {
+            return Ok(Progress::New);
+        }
+        let sql =
+            format!("SELECT note FROM tidb_cdc.ddl_intent_v1 WHERE {}", self.at(ddl.commit_ts));
+        let note = session.value(sql).await?;
+        Ok(Progress::Begun(note.and_then(|note| serde_json::from_str(&note).ok())))
+    }
+
+    /// Records that `ddl` has begun and got as far as `note`, or that it is finished.
+    pub(super) async fn record(
+        &self,
+        session: &mut Session,
+        ddl: &DdlEvent,
+        note: Option<&Note>,
+    ) -> Attempt<()> {
+        if !self.enabled {
+            return Ok(());
+        }
+        session.run("BEGIN").await?;
+        self.upsert(session, &rows_of(ddl), ddl.position(), note.is_none()).await?;
+        match note {
+            Some(note) => self.amend(session, ddl.commit_ts, note).await?,
+            None => {
+                let at = self.at(ddl.commit_ts);
+                session.run(format!("DELETE FROM tidb_cdc.ddl_intent_v1 WHERE {at}")).await?;
+            }
+        }
+        session.run("COMMIT").await
+    }
+
+    /// Replaces the note of a DDL that has begun.
+    pub(super) async fn amend(&self, session: &mut Session, ts: Ts, note: &Note) -> Attempt<()> {
+        if !self.enabled {
+            return Ok(());
+        }
+        let note = quote::string(&serde_json::to_string(note).map_err(Error::invalid)?);
+        let owner = &self.owner;
+        session
+            .run(format!("REPLACE INTO tidb_cdc.ddl_intent_v1 VALUES ({owner},'{ts}',{note})"))
+            .await
+    }
+
+    /// Deletes the rows that the DDL at `ts` left for the tables it dropped, unless those have come back since.
+    pub(super) async fn forget(
+        &self,
+        session: &mut Session,
+        ts: Ts,
+        tables: &[TableId],
+    ) -> Attempt<()> {
+        for chunk in tables.chunks(CHUNK) {
+            let (at, ids) = (self.at(ts), list(chunk, TableId::to_string));
+            session
+                .run(format!("DELETE FROM tidb_cdc.ddl_ts_v1 WHERE {at} AND table_id IN ({ids})"))
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Writes the syncpoint and its ledger row in one transaction, so there is no state in between.
+    pub(super) async fn syncpoint(&self, session: &mut Session, ts: Ts, tidb: bool) -> Attempt<()> {
+        let position = Position::syncpoint(ts);
+        if self.positions(session, &[EVERY_TABLE]).await?.pop().flatten() >= Some(position) {
+            return Ok(());
+        }
+        create_table(session, SYNCPOINTS).await?;
+        session.run("BEGIN").await?;
+        let mut secondary = 0_u64;
+        if tidb {
+            let now = session.value("SELECT @@tidb_current_ts").await?;
+            secondary = now
+                .and_then(|ts| ts.parse().ok())
+                .ok_or_else(|| Error::unavailable("tidb_current_ts is not a timestamp"))?;
+            match session.run(format!("SET GLOBAL tidb_external_ts={secondary}")).await {
+                Err(failure) if failure.code() == Some(code::UNKNOWN_VARIABLE) => {}
+                result => result?,
+            }
+        }
+        let insert = format!(
+            "INSERT IGNORE INTO tidb_cdc.syncpoint_v1 (ticdc_cluster_id,changefeed,primary_ts,secondary_ts) \
+             VALUES ({},'{ts}','{secondary}')",
+            self.owner
+        );
+        session.run(insert).await?;
+        if self.enabled {
+            self.upsert(session, &[EVERY_TABLE], position, true).await?;
+        }
+        session.run("COMMIT").await
+    }
+
+    pub(super) async fn expire_syncpoints(
+        &self,
+        session: &mut Session,
+        age: Duration,
+    ) -> Attempt<()> {
+        let sql = format!(
+            "DELETE FROM tidb_cdc.syncpoint_v1 WHERE {} AND created_at < NOW() - INTERVAL {} SECOND",
+            self.is_ours,
+            age.as_secs()
+        );
+        session.run(sql).await
+    }
+
+    async fn upsert(
+        &self,
+        session: &mut Session,
+        tables: &[TableId],
+        Position { ts, phase }: Position,
+        finished: bool,
+    ) -> Attempt<()> {
+        let (finished, syncpoint) = (u8::from(finished), u8::from(phase == Phase::Syncpoint));
+        for chunk in tables.chunks(CHUNK) {
+            let row = |table: &_| format!("({},'{ts}',{table},{finished},{syncpoint})", self.owner);
+            let sql = format!(
+                "INSERT INTO tidb_cdc.ddl_ts_v1 (ticdc_cluster_id,changefeed,ddl_ts,table_id,finished,is_syncpoint) \
+                 VALUES {} ON DUPLICATE KEY UPDATE ddl_ts='{ts}',finished={finished},is_syncpoint={syncpoint}",
+                list(chunk, row)
+            );
+            session.run(sql).await?;
+        }
+        Ok(())
+    }
+
+    fn at(&self, ts: Ts) -> String {
+        format!("{} AND ddl_ts='{ts}'", self.is_ours)
+    }
+}
+
+/// Looks first, so that a user who was given the table needs no right to create it.
+async fn create_table(session: &mut Session, (name, columns): (&str, &str)) -> Attempt<()> {
+    match session.run(format!("SELECT 1 FROM tidb_cdc.{name} LIMIT 0")).await {
+        Err(failure) if failure.is_missing_object() => {
+            session.run("CREATE DATABASE IF NOT EXISTS tidb_cdc").await?;
+            // Changefeed ids that differ only in case are different changefeeds.
+            session
+                .run(format!(
+                    "CREATE TABLE IF NOT EXISTS tidb_cdc.{name} ({columns}) COLLATE utf8mb4_bin"
+                ))
+                .await
+        }
+        result => result,
+    }
+}
+
+fn rows_of(ddl: &DdlEvent) -> Vec<TableId> {
+    match &ddl.scope {
+        Scope::Tables(tables) => tables.iter().chain(&ddl.added).copied().collect(),
+        Scope::All => vec![EVERY_TABLE],
+    }
+}
+
+fn read_position(row: &[String]) -> Result<(TableId, Position), Error> {
+    let read = || {
+        let [table, ts, finished, syncpoint] = row else { return None };
+        let ts = Ts(ts.parse().ok()?);
+        let event = if syncpoint == "1" { Position::syncpoint(ts) } else { Position::ddl(ts) };
+        Some((TableId(table.parse().ok()?), if finished == "1" { event } else { event.prev() }))
+    };
+    read().ok_or_else(|| {
+        Error::invalid(format_args!("tidb_cdc.ddl_ts_v1 has a malformed row {row:?}"))
+    })
+}
+
+fn list(tables: &[TableId], item: impl Fn(&TableId) -> String) -> String {
+    tables.iter().map(item).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,152 @@
+//! Connections to the downstream, and pools of them.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::time::Duration;
+
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, Row, Value};
+use parking_lot::Mutex;
+use tiderace_common::Error;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::Instant;
+
+use super::failure::Attempt;
+use super::server::{Server, within};
+
+/// The server ends a session that is idle for this long, which frees the locks of a client that vanished.
+pub(super) const SERVER_IDLE_LIMIT: Duration = Duration::from_secs(60);
+const POOL_IDLE_LIMIT: Duration = Duration::from_secs(45);
+
+/// One connection. Dropping it rolls back its transaction and frees its locks.
+pub(super) struct Session {
+    conn: Conn,
+    read_timeout: Duration,
+}
+
+impl Session {
+    pub(super) fn new(conn: Conn, read_timeout: Duration) -> Self {
+        Self { conn, read_timeout }
+    }
+
+    /// Its id in the server's process list.
+    pub(super) fn id(&self) -> u32 {
+        self.conn.id()
+    }
+
+    pub(super) async fn run(&mut self, sql: impl AsRef<[u8]>) -> Attempt<()> {
+        within(self.read_timeout, self.run_unbounded(sql.as_ref())).await
+    }
+
+    /// Runs `sql` under a deadline that the caller keeps.
+    pub(super) async fn run_unbounded(&mut self, sql: &[u8]) -> Attempt<()> {
+        Ok(self.conn.query_drop(sql).await?)
+    }
+
+    /// The rows of a query, as text. NULL reads as the empty string.
+    pub(super) async fn rows(&mut self, sql: impl AsRef<[u8]>) -> Attempt<Vec<Vec<String>>> {
+        let query = async { Ok(self.conn.query::<Row, _>(sql.as_ref()).await?) };
+        let text = |value| match value {
+            Some(Value::Bytes(bytes)) => String::from_utf8_lossy(&bytes).into_owned(),
+            _ => String::new(),
+        };
+        let rows = within(self.read_timeout, query).await?;
+        Ok(rows.into_iter().map(|row| row.unwrap_raw().into_iter().map(text).collect()).collect())
+    }
+
+    /// The first column of a query's first row.
+    pub(super) async fn value(&mut self, sql: impl AsRef<[u8]>) -> Attempt<Option<String>> {
+        Ok(self.rows(sql).await?.into_iter().flatten().next())
+    }
+
+    /// Says goodbye, so that the server logs no aborted connection.
+    pub(super) async fn close(self) {
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.conn.disconnect()).await;
+    }
+}
+
+/// A bounded set of sessions, opened on demand and handed out in order of request.
+pub(super) struct Pool {
+    server: Arc<Server>,
+    size: u32,
+    permits: Semaphore,
+    /// Oldest first.
+    idle: Mutex<Vec<(Session, Instant)>>,
+}
+
+/// A session on loan. Unless it is [released](Self::release), its state is unknown and it is closed.
+pub(super) struct Lease<'a> {
+    session: Session,
+    pool: &'a Pool,
+    _permit: SemaphorePermit<'a>,
+}
+
+impl Pool {
+    pub(super) fn new(server: Arc<Server>, size: usize) -> Self {
+        Self { server, size: size as u32, permits: Semaphore::new(size), idle: Mutex::default() }
+    }
+
+    pub(super) async fn lease(&self) -> Attempt<Lease<'_>> {
+        self.lease_with(1).await
+    }
+
+    /// A session that is the only one of the pool in use.
+    pub(super) async fn lease_alone(&self) -> Attempt<Lease<'_>> {
+        self.lease_with(self.size).await
+    }
+
+    async fn lease_with(&self, permits: u32) -> Attempt<Lease<'_>> {
+        let permit = self.permits.acquire_many(permits).await;
+        let permit = permit.map_err(|_| Error::unavailable("the sink is closed"))?;
+        let session = match self.take_live().await {
+            Some(session) => session,
+            None => self.server.connect().await?,
+        };
+        Ok(Lease { session, pool: self, _permit: permit })
+    }
+
+    /// An idle session that the server is unlikely to have ended.
+    async fn take_live(&self) -> Option<Session> {
+        let (mut session, since) = {
+            let mut idle = self.idle.lock();
+            idle.retain(|(_, since)| since.elapsed() < POOL_IDLE_LIMIT);
+            idle.pop()?
+        };
+        if since.elapsed() > Duration::from_secs(5) {
+            within(self.server.timeouts.connect, session.run("DO 0")).await.ok()?;
+        }
+        Some(session)
+    }
+
+    /// Drops the idle sessions, since whatever broke one connection has probably broken them too.
+    pub(super) fn discard_idle(&self) {
+        self.idle.lock().clear();
+    }
+
+    pub(super) async fn close(&self) {
+        self.permits.close();
+        let idle = std::mem::take(&mut *self.idle.lock());
+        futures::future::join_all(idle.into_iter().map(|(session, _)| session.close())).await;
+    }
+}
+
+impl Lease<'_> {
+    /// Returns the session, which has no open transaction and its variables as they were, to the pool.
+    pub(super) fn release(self) {
+        self.pool.idle.lock().push((self.session, Instant::now()));
+    }
+}
+
+impl Deref for Lease<'_> {
+    type Target = Session;
+
+    fn deref(&self) -> &Session {
+        &self.session
+    }
+}
+
+impl DerefMut for Lease<'_> {
+    fn deref_mut(&mut self) -> &mut Session {
+        &mut self.session
+    }
+}

@@ -1,0 +1,178 @@
+//! The sink that prints one message per line.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use parking_lot::Mutex;
+use tiderace_common::{DdlEvent, Error, ErrorKind, Result, RowWrite, Sink, Ts};
+
+use crate::SinkSettings;
+use crate::canal::{CanalEncoder, CanalOptions};
+use crate::uri::Params;
+
+/// Lines are written once this many bytes have gathered.
+const CHUNK: usize = 1 << 20;
+const SPARE_ENCODERS: usize = 8;
+const STALL_REPORT: Duration = Duration::from_secs(30);
+
+pub(crate) fn options(params: &mut Params, settings: &SinkSettings) -> Result<CanalOptions> {
+    let is_canal = |name: &str| name.eq_ignore_ascii_case("canal-json").then_some(());
+    params.read("protocol", settings.protocol.as_ref(), "canal-json", is_canal)?;
+    let mut flag = |name, setting| Ok::<_, Error>(params.flag(name, setting)?.unwrap_or(false));
+    Ok(CanalOptions {
+        tidb_extension: flag("enable-tidb-extension", None)?,
+        content_compatible: flag("content-compatible", settings.content_compatible)?,
+        only_updated_columns: flag(
+            "only-output-updated-columns",
+            settings.only_output_updated_columns,
+        )?,
+    })
+}
+
+/// Writes and flushes whole lines, and may block.
+type Output = Arc<dyn Fn(&[u8]) -> io::Result<()> + Send + Sync>;
+
+pub(crate) struct LineSink {
+    options: CanalOptions,
+    zone: TimeZone,
+    output: Output,
+    /// Each call takes an encoder and a buffer for itself, so calls encode in parallel.
+    spare: Mutex<Vec<(CanalEncoder, Vec<u8>)>>,
+}
+
+impl LineSink {
+    pub(crate) fn stdout(options: CanalOptions, zone: TimeZone) -> Self {
+        // The lock keeps the lines of all changefeeds in the process whole.
+        let output = Arc::new(|lines: &[u8]| {
+            let mut stdout = io::stdout().lock();
+            stdout.write_all(lines).and_then(|()| stdout.flush())
+        });
+        Self { options, zone, output, spare: Mutex::default() }
+    }
+
+    fn encoder(&self) -> CanalEncoder {
+        CanalEncoder::new(self.options, self.zone.clone())
+    }
+
+    /// Writes `lines` and hands the buffer back empty.
+    async fn flush(&self, mut lines: Vec<u8>) -> Result<Vec<u8>> {
+        if lines.is_empty() {
+            return Ok(lines);
+        }
+        let output = self.output.clone();
+        let mut write = tokio::task::spawn_blocking(move || {
+            output(&lines)?;
+            lines.clear();
+            lines.shrink_to(2 * CHUNK);
+            Ok(lines)
+        });
+        // A write to a pipe cannot be taken back, so a slow reader is waited for.
+        let written: io::Result<_> = loop {
+            match tokio::time::timeout(STALL_REPORT, &mut write).await {
+                Ok(ended) => break ended.map_err(Error::unavailable)?,
+                Err(_) => tracing::warn!("standard output is not being read"),
+            }
+        };
+        // Part of a line may be out, so a restart could not repair the stream.
+        written.map_err(|error| {
+            let message = match error.kind() {
+                io::ErrorKind::BrokenPipe => {
+                    "the reader of standard output has closed it".to_owned()
+                }
+                _ => format!("cannot write to standard output: {error}"),
+            };
+            Error::new(ErrorKind::Invalid, message)
+        })
+    }
+}
+
+#[async_trait]
+impl Sink for LineSink {
+    async fn write_rows(&self, rows: &[RowWrite]) -> Result<()> {
+        let spare = self.spare.lock().pop();
+        let (mut encoder, mut lines) = spare.unwrap_or_else(|| (self.encoder(), Vec::new()));
+        let mut now = now_ms();
+        for write in rows {
+            let mut table = encoder.table(write.rows.schema());
+            for change in write.rows.iter() {
+                table.row(change, now, &mut lines);
+                lines.push(b'\n');
+                if lines.len() >= CHUNK {
+                    lines = self.flush(lines).await?;
+                    now = now_ms();
+                }
+            }
+        }
+        let lines = self.flush(lines).await?;
+        let mut spare = self.spare.lock();
+        if spare.len() < SPARE_ENCODERS {
+            spare.push((encoder, lines));
+        }
+        Ok(())
+    }
+
+    async fn write_ddl(&self, ddl: &DdlEvent) -> Result<()> {
+        let (encoder, mut lines) = (self.encoder(), Vec::new());
+        for statement in &ddl.statements {
+            encoder.ddl(ddl, statement, now_ms(), &mut lines);
+            lines.push(b'\n');
+        }
+        self.flush(lines).await.map(drop)
+    }
+
+    async fn write_checkpoint(&self, ts: Ts) -> Result<()> {
+        let mut line = Vec::new();
+        if self.encoder().watermark(ts, now_ms(), &mut line) {
+            line.push(b'\n');
+        }
+        self.flush(line).await.map(drop)
+    }
+}
+
+fn now_ms() -> i64 {
+    Timestamp::now().as_millisecond()
+}
+
+#[cfg(test)]
+mod tests {
+    use tiderace_common::schema::TableBuilder;
+
+    use super::*;
+    use crate::fixtures::write;
+
+    fn sink(output: Output) -> LineSink {
+        let options = CanalOptions { tidb_extension: true, ..Default::default() };
+        LineSink { output, ..LineSink::stdout(options, TimeZone::UTC) }
+    }
+
+    #[tokio::test]
+    async fn large_call_is_written_in_bounded_chunks_of_whole_lines() {
+        let chunks = Arc::new(Mutex::new(Vec::new()));
+        let seen = chunks.clone();
+        let sink = sink(Arc::new(move |lines| {
+            seen.lock().push(String::from_utf8(lines.to_vec()).unwrap());
+            Ok(())
+        }));
+        let table = TableBuilder::new(1, "d", "t").column("c text").build();
+        let change = format!("1 +{}", "x".repeat(10_000));
+        sink.write_rows(&[write(&table, &[change.as_str(); 300])]).await.unwrap();
+        sink.write_checkpoint(Ts(1)).await.unwrap();
+
+        let chunks = chunks.lock();
+        assert!(chunks.iter().all(|chunk| chunk.ends_with("}\n") && chunk.len() < 2 * CHUNK));
+        assert_eq!(chunks.concat().lines().count(), 301);
+        assert!(chunks.last().unwrap().contains("TIDB_WATERMARK"));
+    }
+
+    #[tokio::test]
+    async fn closed_pipe_is_final() {
+        let sink = sink(Arc::new(|_| Err(io::ErrorKind::BrokenPipe.into())));
+        let error = sink.write_checkpoint(Ts(1)).await.unwrap_err();
+        assert!(!error.is_retryable());
+        assert_eq!(error.to_string(), "the reader of standard output has closed it");
+    }
+}

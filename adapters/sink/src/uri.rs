@@ -1,0 +1,90 @@
+//! Sink URIs: their parameters, and keeping their secrets out of sight.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use tiderace_common::{Error, Result};
+use url::Url;
+
+const MASK: &str = "xxxxx";
+
+/// Parses `text`. No error quotes it, since the password cannot be located in a malformed URI.
+pub(crate) fn parse(text: &str) -> Result<Url> {
+    let url = Url::parse(text)
+        .map_err(|error| Error::invalid(format_args!("the sink URI is malformed: {error}")))?;
+    // In `user:12/34@host` the password would pass for a port and a path, and be shown.
+    if url[url::Position::BeforePath..].contains('@') {
+        return Err(Error::invalid(
+            "the sink URI is malformed: write it as scheme://user:password@host:port/, and \
+             percent-encode `/`, `?` and `#` in the password and `@` after the host",
+        ));
+    }
+    Ok(url)
+}
+
+/// The URI as it may be shown.
+pub(crate) fn masked(url: &Url) -> String {
+    let mut url = url.clone();
+    if url.password().is_some() {
+        // Fails only without a host, and then there is no password either.
+        let _ = url.set_password(Some(MASK));
+    }
+    let mask = |pair: &str| match pair.split_once('=') {
+        Some((name, _)) if is_secret(name) => format!("{name}={MASK}"),
+        _ => pair.to_owned(),
+    };
+    let query = url.query().map(|query| query.split('&').map(mask).collect::<Vec<_>>().join("&"));
+    url.set_query(query.as_deref());
+    url.into()
+}
+
+fn is_secret(name: &str) -> bool {
+    let name = percent_encoding::percent_decode_str(name).decode_utf8_lossy().to_lowercase();
+    ["pass", "pwd", "secret", "token"].iter().any(|word| name.contains(word))
+}
+
+/// The parameters of a URI that have not been read yet.
+pub(crate) struct Params(BTreeMap<String, String>);
+
+impl Params {
+    pub(crate) fn new(url: &Url) -> Self {
+        let mut params = BTreeMap::new();
+        for (name, value) in url.query_pairs().into_owned() {
+            params.entry(name).or_insert(value);
+        }
+        Self(params)
+    }
+
+    /// The parameter `name`, or else `setting`. An empty value counts as none.
+    pub(crate) fn text(&mut self, name: &str, setting: Option<impl Display>) -> Option<String> {
+        let given = |value: &String| !value.is_empty();
+        self.0.remove(name).filter(given).or_else(|| setting.map(|s| s.to_string()).filter(given))
+    }
+
+    /// Like [`text`](Self::text), converted by `convert`. The error says that it must be `expected`.
+    pub(crate) fn read<T>(
+        &mut self,
+        name: &str,
+        setting: Option<impl Display>,
+        expected: &str,
+        convert: impl FnOnce(&str) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let Some(value) = self.text(name, setting) else { return Ok(None) };
+        convert(&value).map(Some).ok_or_else(|| {
+            Error::invalid(format_args!("sink parameter {name} must be {expected}, not {value:?}"))
+        })
+    }
+
+    pub(crate) fn flag(&mut self, name: &str, setting: Option<bool>) -> Result<Option<bool>> {
+        self.read(name, setting, "true or false", |value| match value {
+            "1" | "t" | "T" | "true" | "TRUE" | "True" => Some(true),
+            "0" | "f" | "F" | "false" | "FALSE" | "False" => Some(false),
+            _ => None,
+        })
+    }
+
+    /// The names that nobody asked for.
+    pub(crate) fn into_unread(self) -> Vec<String> {
+        self.0.into_keys().collect()
+    }
+}
