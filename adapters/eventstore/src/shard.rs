@@ -10,6 +10,7 @@ use tiderace_common::{
     SubscriptionId, Ts,
 };
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use crate::segment::Segment;
 use crate::subscription::{Attached, Subscription, sharing_hash};
@@ -32,8 +33,8 @@ pub(crate) struct Shard {
     state: Mutex<State>,
     /// A copy of [`State::buffered`] that needs no lock.
     buffered: AtomicUsize,
-    /// Why the last spill failed, until one succeeds or none is needed.
-    pub(crate) spill_error: Mutex<Option<String>>,
+    /// Since when spills have failed, and why the last one did, until one succeeds or none is needed.
+    pub(crate) spill_error: Mutex<Option<(Instant, String)>>,
     pub(crate) spill_due: Notify,
     pub(crate) segment_added: Notify,
 }

@@ -83,17 +83,17 @@ impl Shared {
         }
     }
 
-    pub(crate) fn spill_error(&self) -> Option<String> {
-        self.shards.iter().find_map(|shard| shard.spill_error.lock().clone())
+    pub(crate) fn spill_error(&self) -> Option<(Instant, String)> {
+        self.shards.iter().filter_map(|shard| shard.spill_error.lock().clone()).min()
     }
 
     /// Why the store is holding up its feed, if it is.
     pub(crate) fn blocker(&self) -> Option<Blocker> {
         let waited = self.waits.lock().iter().min()?.elapsed();
         Some(match self.spill_error() {
-            Some(error) => {
+            Some((since, error)) => {
                 let what = format_args!("disk space for the event store ({error})");
-                Blocker::new(BlockerKind::Disk, what, waited)
+                Blocker::new(BlockerKind::Disk, what, since.elapsed())
             }
             None => Blocker::new(BlockerKind::Memory, "the event store to spill to disk", waited),
         })

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tiderace_common::{ChangeKey, SubscriptionId, Ts};
 use tokio::task::spawn_blocking;
+use tokio::time::{Instant, sleep};
 
 use crate::disk::DiskError;
 use crate::held::Run;
@@ -30,17 +31,19 @@ pub(crate) async fn keep_spilling(shared: Arc<Shared>, index: usize) {
         }
         let job = shared.clone();
         let error = match spawn_blocking(move || spill(&job, &job.shards[index])).await {
-            Ok(Ok(()) | Err(DiskError::Closed)) => None,
-            Ok(Err(error)) => Some(error.to_string()),
-            Err(error) => Some(error.to_string()),
-        };
-        let earlier = std::mem::replace(&mut *shard.spill_error.lock(), error.clone());
-        if let Some(error) = error {
-            if earlier.is_none() {
-                tracing::warn!(%error, "the event store cannot spill, and keeps trying");
+            Ok(Ok(()) | Err(DiskError::Closed)) => {
+                *shard.spill_error.lock() = None;
+                continue;
             }
-            tokio::time::sleep(RETRY).await;
+            Ok(Err(error)) => error.to_string(),
+            Err(error) => error.to_string(),
+        };
+        let since = shard.spill_error.lock().as_ref().map(|(since, _)| *since);
+        if since.is_none() {
+            tracing::warn!(%error, "the event store cannot spill, and keeps trying");
         }
+        *shard.spill_error.lock() = Some((since.unwrap_or_else(Instant::now), error));
+        sleep(RETRY).await;
     }
 }
 

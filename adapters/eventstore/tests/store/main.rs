@@ -1,0 +1,9 @@
+//! The store through its public interface.
+
+#![allow(clippy::unwrap_used)]
+
+mod backlog;
+mod contract;
+mod faults;
+mod model;
+mod rig;
