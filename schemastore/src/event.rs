@@ -1,0 +1,216 @@
+//! An effect as one filter sees it.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use tiderace_common::schema::TableSchema;
+use tiderace_common::{DdlEvent, Error, ErrorKind, Scope, TableFilter, TableId};
+
+use crate::catalog::{Table, is_tracked};
+use crate::effect::{Candidate, Change, Effect, Reach, Subject};
+
+/// How many tables a refusal names.
+const NAMED: usize = 10;
+
+/// The filters in use. Equal ones become the same allocation, so that effects can compare them by address.
+#[derive(Default)]
+pub(crate) struct Filters(Mutex<Vec<Weak<TableFilter>>>);
+
+impl Filters {
+    pub(crate) fn intern(&self, filter: &TableFilter) -> Arc<TableFilter> {
+        let mut known = self.0.lock();
+        if let Some(same) = known.iter().filter_map(Weak::upgrade).find(|known| **known == *filter)
+        {
+            return same;
+        }
+        let filter = Arc::new(filter.clone());
+        known.retain(|known| known.strong_count() > 0);
+        known.push(Arc::downgrade(&filter));
+        filter
+    }
+}
+
+/// Whether the rules ask for `table`, whatever its keys.
+pub(crate) fn selects(filter: &TableFilter, table: &TableSchema) -> bool {
+    is_tracked(table) && filter.selects_name(&table.name().schema, &table.name().table)
+}
+
+/// The one definition of the table set. Events are differences of it, so the two cannot drift apart.
+pub(crate) fn replicates(filter: &TableFilter, table: &TableSchema) -> bool {
+    selects(filter, table) && (filter.force_replicate || table.is_eligible())
+}
+
+fn replicated_ids<'a>(
+    filter: &TableFilter,
+    tables: impl Iterator<Item = &'a Table>,
+) -> BTreeSet<TableId> {
+    let replicated = tables.filter(|table| replicates(filter, table));
+    replicated.flat_map(|table| table.physical_ids().iter().copied()).collect()
+}
+
+impl Effect {
+    /// The event, unless the job means nothing under `filter`.
+    pub(crate) fn event(&self, filter: &Arc<TableFilter>) -> Option<Arc<DdlEvent>> {
+        let mut events = self.events.lock();
+        if let Some((_, event)) = events.iter().find(|(known, _)| Arc::ptr_eq(known, filter)) {
+            return event.clone();
+        }
+        let event = self.derive(filter).map(Arc::new);
+        events.push((filter.clone(), event.clone()));
+        event
+    }
+
+    fn derive(&self, filter: &TableFilter) -> Option<DdlEvent> {
+        let before = replicated_ids(filter, self.changes.iter().flat_map(|change| &change.before));
+        let after = replicated_ids(filter, self.changes.iter().flat_map(|change| &change.after));
+        let passed: Vec<_> = self.statements.iter().filter(|each| each.passes(filter)).collect();
+        let refusal = self.refusal(filter, &passed);
+        if refusal.is_none() {
+            self.warn(filter);
+        }
+
+        let needs_trigger = before != after || refusal.is_some();
+        let relaid = |change: &Change| match (&change.before, &change.after) {
+            (Some(old), Some(new)) => replicates(filter, old) && old.layout() != new.layout(),
+            _ => false,
+        };
+        let redefines =
+            !before.is_empty() && (self.reach != Reach::Silent || self.changes.iter().any(relaid));
+        if passed.is_empty() && !needs_trigger && !redefines {
+            return None;
+        }
+
+        let scope = if self.reach == Reach::Everyone && !passed.is_empty() {
+            Scope::All
+        } else {
+            let trigger = needs_trigger || before.is_empty() || self.reach == Reach::Trigger;
+            let witnesses = replicated_ids(filter, self.witnesses.iter());
+            Scope::of(
+                before.iter().copied().chain(witnesses).chain(trigger.then_some(TableId::TRIGGER)),
+            )
+        };
+        let mut event = DdlEvent::new(self.commit_ts, self.action, scope);
+        event.start_ts = self.start_ts;
+        event.job_id = self.job_id;
+        event.added = after.difference(&before).copied().collect();
+        event.dropped = before.difference(&after).copied().collect();
+        event.statements = passed.into_iter().map(|each| each.statement.clone()).collect();
+        event.statements.retain(|statement| !statement.query.is_empty());
+        event.sql_mode = self.sql_mode;
+        event.from_bdr_primary = self.from_bdr_primary;
+        event.refusal = refusal;
+        Some(event)
+    }
+
+    fn refusal(&self, filter: &TableFilter, passed: &[&Candidate]) -> Option<Error> {
+        let touched = self
+            .changes
+            .iter()
+            .filter_map(|change| change.sides().find(|table| replicates(filter, table)));
+        if let Reach::Refused(reason) = self.reach {
+            return self.refuse(touched.map(|table| table.name().to_string()), reason);
+        }
+        let renamed_in = self.statements.iter().filter_map(|each| match &each.subject {
+            Subject::Rename { first, last }
+                if !replicates(filter, first) && replicates(filter, last) =>
+            {
+                Some(format!("{} to {}", first.name(), last.name()))
+            }
+            _ => None,
+        });
+        let keyless = self.changes.iter().filter_map(|change| change.lost_key(filter));
+        let keyless =
+            keyless.filter(|_| !filter.ignore_ineligible).map(|table| table.name().to_string());
+        let textless = passed
+            .iter()
+            .map(|each| &each.statement)
+            .filter(|statement| statement.query.is_empty());
+
+        let into_filter =
+            "it renames a table into the filter, and the downstream lacks the table's rows";
+        let no_key = "it leaves no primary key or not-null unique key; set force-replicate to keep the table, \
+                      or ignore-ineligible-table to leave it out";
+        self.refuse(renamed_in, into_filter).or_else(|| self.refuse(keyless, no_key)).or_else(
+            || {
+                self.refuse(
+                    textless.map(|each| each.name.to_string()),
+                    "the job lacks the statement's text",
+                )
+            },
+        )
+    }
+
+    /// A refusal, if there are any `tables`.
+    fn refuse(&self, tables: impl Iterator<Item = String>, reason: &str) -> Option<Error> {
+        let tables: BTreeSet<_> = tables.collect();
+        let mut named: Vec<_> = tables.iter().take(NAMED).cloned().collect();
+        if tables.len() > NAMED {
+            named.push(format!("and {} more", tables.len() - NAMED));
+        }
+        let message = format_args!(
+            "DDL job {} ({}) at {} on {} cannot be replicated: {reason}",
+            self.job_id,
+            self.action,
+            self.commit_ts,
+            named.join(", ")
+        );
+        (!tables.is_empty()).then(|| Error::new(ErrorKind::Unsupported, message))
+    }
+
+    fn warn(&self, filter: &TableFilter) {
+        let warn = |table: &Table, what: &str| tracing::warn!(job = self.job_id, table = %table.name(), "{what}");
+        for change in &self.changes {
+            let Some(after) = change.after.as_ref().filter(|table| selects(filter, table)) else {
+                continue;
+            };
+            let before = change.before.as_ref().filter(|table| selects(filter, table));
+            match (before.map(|table| replicates(filter, table)), replicates(filter, after)) {
+                (None, false) => warn(
+                    after,
+                    "the table has no key and is skipped; force-replicate would admit it",
+                ),
+                (Some(true), false) => {
+                    warn(after, "the table lost its last key and is no longer replicated")
+                }
+                (Some(false), true) => {
+                    warn(
+                        after,
+                        "the table gained a key and is replicated from here on; its earlier rows were not",
+                    );
+                }
+                _ => {}
+            }
+        }
+        for each in &self.statements {
+            if let (Subject::Exchange(plain), Some(partitioned)) =
+                (&each.subject, &each.statement.after)
+                && replicates(filter, plain) != replicates(filter, partitioned)
+            {
+                warn(
+                    partitioned,
+                    "only one side of a partition exchange is replicated; the other's rows were not",
+                );
+            }
+        }
+    }
+}
+
+impl Change {
+    fn lost_key(&self, filter: &TableFilter) -> Option<&Table> {
+        self.before.as_ref().filter(|table| replicates(filter, table))?;
+        self.after.as_ref().filter(|table| selects(filter, table) && !replicates(filter, table))
+    }
+}
+
+impl Candidate {
+    fn passes(&self, filter: &TableFilter) -> bool {
+        let mut sides = self.statement.before.iter().chain(&self.statement.after);
+        match &self.subject {
+            Subject::Schema => filter.selects_schema(&self.statement.name.schema),
+            Subject::Table => sides.any(|table| replicates(filter, table)),
+            Subject::Rename { first, .. } => replicates(filter, first),
+            Subject::Exchange(plain) => sides.chain([plain]).any(|table| replicates(filter, table)),
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The background work: applying resolved jobs, renewing the keeper and collecting history.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+use tiderace_common::{Blocker, BlockerKind, ChangeFeed, Error, Result, Ts};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use crate::action::reread;
+use crate::history::History;
+use crate::inbox::{Finished, Inbox, JOBS};
+use crate::keeper::GcKeeper;
+use crate::pins::Pins;
+use crate::reduce::reduce;
+use crate::retry::{PAUSE, retry};
+use crate::snapshot::MetaReader;
+use crate::store::Options;
+
+/// What the store and its background task both use. Only the task writes the history.
+pub(crate) struct Shared {
+    pub(crate) history: RwLock<History>,
+    pub(crate) pins: Pins,
+    pub(crate) progress: watch::Sender<Progress>,
+    /// What the task waits for, other than the feed, and since when.
+    pub(crate) waiting: Mutex<Option<(String, Instant)>>,
+    pub(crate) keeper: GcKeeper,
+    pub(crate) feed: Box<dyn ChangeFeed>,
+    pub(crate) options: Options,
+}
+
+pub(crate) struct Progress {
+    /// Never ahead of the history's own.
+    pub(crate) resolved: Ts,
+    pub(crate) stopped: Option<(Error, Instant)>,
+}
+
+pub(crate) struct Follower {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) inbox: Arc<Inbox>,
+    pub(crate) meta: MetaReader,
+}
+
+impl Shared {
+    /// Keeps the first cause.
+    pub(crate) async fn stop(&self, cause: Error) {
+        self.progress.send_modify(|progress| {
+            progress.stopped.get_or_insert((cause, Instant::now()));
+        });
+        self.feed.unsubscribe(vec![JOBS]).await;
+    }
+
+    pub(crate) async fn blocker(&self) -> Option<Blocker> {
+        if let Some((cause, since)) = &self.progress.borrow().stopped {
+            let what = format_args!("a restart of the schema store, which has stopped: {cause}");
+            return Some(Blocker::new(BlockerKind::Startup, what, since.elapsed()));
+        }
+        if let Some((what, since)) = &*self.waiting.lock() {
+            return Some(Blocker::new(BlockerKind::Region, what, since.elapsed()));
+        }
+        Some(self.feed.blocker(JOBS).await?.on_behalf_of("the DDL stream"))
+    }
+
+    fn resolve(&self, ts: Ts) {
+        self.history.write().resolve(ts);
+        self.progress.send_if_modified(|progress| {
+            let advanced = ts > progress.resolved;
+            progress.resolved = progress.resolved.max(ts);
+            advanced
+        });
+    }
+}
+
+impl Follower {
+    pub(crate) async fn run(self) {
+        let cause = tokio::select! {
+            biased;
+            Err(cause) = self.keep_gc() => cause,
+            Err(cause) = self.follow() => cause,
+        };
+        tracing::error!(error = %cause, "the schema store has stopped");
+        self.shared.stop(cause).await;
+    }
+
+    async fn follow(&self) -> Result<Infallible> {
+        loop {
+            let (ts, job) = self.inbox.take().await?;
+            if let Some(job) = job {
+                self.shared.resolve(ts.prev());
+                self.apply(&*job?).await?;
+            }
+            self.shared.resolve(ts);
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    async fn apply(&self, finished: &Finished) -> Result<()> {
+        let what = || format!("the schema after {finished}");
+        let since = Instant::now();
+        let mut reloaded = None;
+        if let Some(extent) = reread(&finished.job) {
+            *self.shared.waiting.lock() = Some((what(), since));
+            // The keeper stands at or below the resolved ts, so this snapshot is safe from GC.
+            reloaded = Some(loop {
+                match self.meta.read(extent, finished.commit_ts).await {
+                    Err(error) if error.is_retryable() => {
+                        tracing::warn!(%error, "cannot read {}", what());
+                        *self.shared.waiting.lock() =
+                            Some((format!("{} ({error})", what()), since));
+                    }
+                    outcome => break outcome.map_err(|error| error.context(what()))?,
+                }
+                sleep(PAUSE).await;
+            });
+            *self.shared.waiting.lock() = None;
+        }
+        let effect = reduce(
+            self.shared.history.read().catalog(),
+            &mut self.meta.layouts(),
+            finished,
+            reloaded,
+        );
+        if let Some(effect) = effect.map_err(|error| error.context(finished))? {
+            self.shared.history.write().apply(effect);
+        }
+        Ok(())
+    }
+
+    async fn keep_gc(&self) -> Result<Infallible> {
+        let Shared { keeper, options, pins, history, progress, .. } = &*self.shared;
+        loop {
+            sleep(options.gc_interval).await;
+            let resolved = progress.borrow().resolved;
+            match retry(options.upstream_timeout, || keeper.renew(resolved)).await {
+                Ok(bound) => history.write().collect(pins.raise_floor(bound)),
+                Err(error) if error.is_retryable() => {
+                    tracing::warn!(%error, "cannot renew the GC keeper")
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}

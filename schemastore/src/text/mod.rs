@@ -1,0 +1,15 @@
+//! Rewrites DDL text by tokens: what must change changes, and the rest stays as it was typed.
+
+mod clauses;
+mod index_names;
+mod lexer;
+mod names;
+mod outline;
+mod statement;
+#[cfg(test)]
+mod tests;
+mod view;
+
+pub(crate) use index_names::NewIndex;
+pub(crate) use names::same_name;
+pub(crate) use statement::{Statement, TypedName};
