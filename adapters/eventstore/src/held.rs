@@ -14,7 +14,10 @@ const SMALL_RUN: usize = 4 << 10;
 #[derive(Default)]
 pub(crate) struct Held {
     tail: Vec<u8>,
+    /// Covers the tail, and maybe more.
     tail_commits: Commits,
+    /// How much of the tail the spill under way has a copy of.
+    tail_spilling: usize,
     runs: Vec<Run>,
     run_bytes: usize,
 }
@@ -66,11 +69,7 @@ impl Held {
         let small = self.runs.pop_if(|run| run.block.bytes().len() < SMALL_RUN);
         self.run_bytes -= small.as_ref().map_or(0, Run::memory);
         let earlier = small.iter().flat_map(|run| run.block.records());
-        let mut records: Vec<_> =
-            earlier.chain(Record::all(&tail)).filter(|record| record.commit_ts() > floor).collect();
-        // The stable sort makes use of the ordered stretches that a feed mostly consists of.
-        records.sort_by_key(|record| record.sort_key());
-        records.dedup_by_key(|record| record.sort_key());
+        let records = record::sorted_above(earlier.chain(Record::all(&tail)), floor);
         if let (Some(first), Some(last)) = (records.first(), records.last()) {
             let commits = Commits { min: first.commit_ts(), max: last.commit_ts() };
             let run = Run { block: Block::of(&records), commits, spilling: false };
@@ -90,14 +89,23 @@ impl Held {
         self.runs.iter().filter(|run| run.commits.overlaps(wanted)).cloned().collect()
     }
 
-    /// Adds everything to `runs`. It stays readable here until [`finish_spill`](Self::finish_spill).
-    pub(crate) fn start_spill(&mut self, floor: Ts, runs: &mut Vec<Run>) {
+    /// Adds everything to either `unsorted` or `runs`. It stays readable here until
+    /// [`finish_spill`](Self::finish_spill).
+    pub(crate) fn start_spill(&mut self, floor: Ts, unsorted: &mut Vec<u8>, runs: &mut Vec<Run>) {
+        // With many tables, each has only a few rows. Making runs of them would cost several allocations per row.
+        if self.runs.is_empty() {
+            unsorted.extend_from_slice(&self.tail);
+            self.tail_spilling = self.tail.len();
+            return;
+        }
         self.seal(floor);
         self.runs.iter_mut().for_each(|run| run.spilling = true);
         runs.extend_from_slice(&self.runs);
     }
 
     pub(crate) fn finish_spill(&mut self) {
+        self.tail.drain(..std::mem::take(&mut self.tail_spilling));
+        self.tail.shrink_to_fit();
         self.retain(|run| !run.spilling);
     }
 
@@ -110,6 +118,7 @@ impl Held {
 
     fn take_tail(&mut self) -> Vec<u8> {
         self.tail_commits = Commits::default();
+        self.tail_spilling = 0;
         std::mem::take(&mut self.tail)
     }
 

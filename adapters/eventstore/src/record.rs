@@ -69,6 +69,18 @@ impl<'a> Record<'a> {
     }
 }
 
+/// The records committed above `floor`, in order and each once.
+pub(crate) fn sorted_above<'a>(
+    records: impl Iterator<Item = Record<'a>>,
+    floor: Ts,
+) -> Vec<Record<'a>> {
+    let mut records: Vec<_> = records.filter(|record| record.commit_ts() > floor).collect();
+    // The stable sort makes use of the ordered stretches that a feed mostly consists of.
+    records.sort_by_key(|record| record.sort_key());
+    records.dedup_by_key(|record| record.sort_key());
+    records
+}
+
 pub(crate) fn length_at(bytes: &[u8], at: usize) -> usize {
     (&bytes[at..at + 4]).get_u32() as usize
 }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use crate::disk::DiskError;
 use crate::held::Run;
 use crate::merge::{Merge, Source};
-use crate::record;
+use crate::record::{self, Record};
 use crate::shard::Shard;
 use crate::shared::Shared;
 use crate::writer::SegmentWriter;
@@ -51,14 +51,14 @@ fn spill(shared: &Shared, shard: &Shard) -> Result<(), DiskError> {
     let ids: Vec<_> = shard.with(|state| {
         state.subscriptions().filter(|it| it.held.is_some()).map(|it| it.id).collect()
     });
-    let _memory = shared.budget.force_reserve(size_of_val(&ids[..]));
+    let mut memory = shared.budget.force_reserve(0);
     let mut writer = SegmentWriter::new(shared, shared.disk.limit - shared.disk.limit / 8);
-    let mut runs = Vec::new();
+    let (mut unsorted, mut runs) = (Vec::new(), Vec::new());
     for &id in &ids {
         let floor = shard.with(|state| {
             state.update(id, |subscription| {
                 if let Some(held) = &mut subscription.held {
-                    held.start_spill(subscription.floor, &mut runs);
+                    held.start_spill(subscription.floor, &mut unsorted, &mut runs);
                     // Before the segment is listed, or it could be taken for one that nobody needs.
                     subscription.spilled = subscription.last_commit;
                 }
@@ -66,6 +66,10 @@ fn spill(shared: &Shared, shard: &Shard) -> Result<(), DiskError> {
             })
         });
         if let Some(floor) = floor {
+            memory.resize(size_of_val(&ids[..]) + unsorted.capacity());
+            let records = record::sorted_above(Record::all(&unsorted), floor);
+            records.into_iter().try_for_each(|record| writer.push(record))?;
+            unsorted.clear();
             write_runs(shared, &mut writer, id, floor, &mut runs)?;
         }
     }
