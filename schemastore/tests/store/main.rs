@@ -1,0 +1,10 @@
+//! The schema store against a fake upstream.
+#![allow(clippy::unwrap_used)]
+
+mod ddl;
+mod gc;
+mod jobs;
+mod random;
+mod refusals;
+mod renames;
+mod upstream;
