@@ -1,5 +1,6 @@
 //! End-to-end suites, conformance checks and repository checks.
 
+mod conformance;
 mod e2e;
 mod report;
 mod workspace;
@@ -18,12 +19,16 @@ use crate::report::Report;
 enum Task {
     /// Run the binaries against real servers on loopback.
     E2e(e2e::Args),
+    /// Check the product against bytes and documents that TiDB wrote.
+    #[command(subcommand)]
+    Conformance(conformance::Suite),
 }
 
 impl Task {
     async fn run(self, report: &mut Report) -> Result<()> {
         match self {
             Self::E2e(args) => e2e::run(&args, report).await,
+            Self::Conformance(suite) => suite.run(report),
         }
     }
 }
