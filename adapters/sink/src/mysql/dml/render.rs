@@ -303,7 +303,7 @@ impl Renderer {
             }
             _ => return false,
         };
-        let Some(upload) = self.upload.as_mut().filter(|_| bytes.len() > 255) else { return false };
+        let Some(upload) = self.upload.as_mut().filter(|_| bytes.len() > 64) else { return false };
         let name = format!("@v{}", upload.variables);
         upload.variables += 1;
         upload.largest = upload.largest.max(bytes.len());

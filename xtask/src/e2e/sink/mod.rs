@@ -1,0 +1,61 @@
+//! Drives the MySQL sink as a library, against a real MySQL and a scripted TiDB.
+
+mod connection;
+mod ddl;
+mod proxy;
+mod recovery;
+mod rig;
+mod rows;
+mod scripted;
+mod tidb;
+mod values;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use self::rig::Rig;
+use super::Args;
+use super::mysql::{Mysql, Options};
+use crate::report::Report;
+
+const CASE_LIMIT: Duration = Duration::from_secs(180);
+/// Small, so that ordinary cases meet it.
+const MAX_PACKET: usize = 1 << 16;
+
+pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Result<()> {
+    let flags = vec![format!("--max-allowed-packet={MAX_PACKET}")];
+    let server = mysql.start("sink", Options { tls: true, flags, ..Options::default() }).await?;
+    macro_rules! cases {
+        ($($module:ident::$case:ident),* $(,)?) => {$(
+            let name = concat!("sink/", stringify!($module), "/", stringify!($case));
+            if args.selects(name) {
+                let case = async { $module::$case(&mut Rig::new(&server).await?).await };
+                let outcome = tokio::time::timeout(CASE_LIMIT, Box::pin(case)).await;
+                report.record(name, outcome.context("timed out").flatten());
+            }
+        )*};
+    }
+    cases![
+        values::every_type_is_written_and_found_exactly,
+        values::row_larger_than_a_packet,
+        rows::keys_that_only_the_server_can_compare,
+        rows::safe_mode,
+        rows::deadlock,
+        connection::tls,
+        connection::refusals,
+        connection::lost_requests_and_commits,
+        ddl::ledger_and_syncpoints,
+        ddl::upstream_times_and_syntax,
+        ddl::refused_and_tolerated,
+        ddl::long_statement_runs_once_and_alone,
+        recovery::interrupted_statement_takes_effect_once,
+        recovery::running_statement_is_waited_out,
+        recovery::unknown_outcome_stops,
+        tidb::session_and_syncpoint,
+        tidb::index_is_built_in_the_background,
+        tidb::job_outlives_its_connection,
+        tidb::bdr_runs_only_the_primarys_ddl,
+    ];
+    Ok(())
+}
