@@ -1,6 +1,7 @@
 //! Values as SQL text that the downstream reads back exactly.
 
 use std::io::Write;
+use std::sync::Once;
 
 use jiff::tz::TimeZone;
 use tiderace_common::schema::Column;
@@ -31,6 +32,9 @@ pub(super) fn write(value: Value<'_>, column: &Column, vectors: Vectors, out: &m
         Value::Decimal(number) => number.write_text(out),
         Value::Text(text) if is_characters(text, column) => quote::write_bytes(out, text),
         Value::Text(bytes) | Value::Binary(bytes) => {
+            if column.charset().starts_with("utf8") {
+                warn_of_invalid_text(column);
+            }
             out.extend_from_slice(b"_binary");
             quote::write_bytes(out, bytes);
         }
@@ -57,6 +61,18 @@ pub(super) fn write(value: Value<'_>, column: &Column, vectors: Vectors, out: &m
             out.push(b'\'');
         }
     }
+}
+
+/// TiDB holds such text if its checks are switched off. Says so once, since it tends to be in many rows.
+#[cold]
+fn warn_of_invalid_text(column: &Column) {
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| {
+        tracing::warn!(
+            column = column.name(),
+            "a UTF-8 column holds other bytes; the downstream may cut the value there"
+        );
+    });
 }
 
 /// The exponent makes it a double; without one the server would read a DECIMAL.

@@ -55,6 +55,8 @@ pub(super) enum Kind {
     Delete,
     /// Stores the new image in a row that exists. After folding, the old image is no longer that row's.
     Update,
+    /// An update that MySQL might skip as changing nothing, so the row is written afresh.
+    Rewrite,
     /// Adds the new image.
     Insert,
 }
@@ -88,7 +90,7 @@ impl<'a> Txn<'a> {
 impl<'a> Op<'a> {
     fn new(change: RowChange<'a>, bytes: usize) -> Self {
         let kind = match (change.before(), change.after()) {
-            (Some(_), Some(_)) => Kind::Update,
+            (Some(old), Some(new)) => update_kind(old, new),
             (Some(_), None) => Kind::Delete,
             (None, _) => Kind::Insert,
         };
@@ -232,10 +234,12 @@ fn fold<'a>(table: Table<'a>, key: &Index, changes: &[Op<'a>]) -> Vec<Op<'a>> {
         match (first.kind, last.kind) {
             // Also for a row that came and went, which an earlier run may have left behind.
             (_, Kind::Delete) => net.push(last),
-            (Kind::Delete, _) if keeps_unique_keys(first, last) => {
-                net.push(last.with(Kind::Update))
-            }
-            (Kind::Delete, _) => net.extend([first, last]),
+            (Kind::Delete, _) => match first.row().zip(last.row()) {
+                Some((old, new)) if keeps_unique_keys(old, new) => {
+                    net.push(last.with(update_kind(old, new)))
+                }
+                _ => net.extend([first, last]),
+            },
             _ => net.push(last),
         }
     }
@@ -258,11 +262,26 @@ fn write_key(table: Table<'_>, key: &Index, row: Row<'_>, out: &mut Vec<u8>) {
     }
 }
 
-fn keeps_unique_keys(old: Op<'_>, new: Op<'_>) -> bool {
-    old.row().zip(new.row()).is_some_and(|(old, new)| {
-        let is_same = |position| old.get(position) == new.get(position);
-        old.layout().unique_keys().all(|key| key.is_complete() && key.positions().all(is_same))
-    })
+fn keeps_unique_keys(old: Row<'_>, new: Row<'_>) -> bool {
+    let is_same = |position| old.get(position) == new.get(position);
+    old.layout().unique_keys().all(|key| key.is_complete() && key.positions().all(is_same))
+}
+
+/// MySQL leaves a row alone if its new values equal the old, and as JSON 1.0 equals 1. Documents that differ only in
+/// that way have one size, since TiDB stores every number in eight bytes.
+fn update_kind(old: Row<'_>, new: Row<'_>) -> Kind {
+    let mut kind = Kind::Update;
+    for values in old.iter().zip(new.iter()).filter(|(old, new)| old != new) {
+        match values {
+            (Value::Json(old), Value::Json(new))
+                if old.as_bytes().len() == new.as_bytes().len() =>
+            {
+                kind = Kind::Rewrite
+            }
+            _ => return Kind::Update,
+        }
+    }
+    kind
 }
 
 #[cfg(test)]

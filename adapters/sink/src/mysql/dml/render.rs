@@ -70,13 +70,14 @@ impl Renderer {
             match (ops[0].kind, table.key) {
                 (Kind::Delete, _) => self.delete(table, ops)?,
                 (Kind::Insert, _) | (Kind::Update, Some(_)) => self.insert(table, ops, safe)?,
-                (Kind::Update, None) if safe && has_unique_key => {
+                (Kind::Rewrite, Some(_)) => self.insert(table, ops, true)?,
+                (kind, None) if kind == Kind::Rewrite || (safe && has_unique_key) => {
                     for op in ops.chunks(1) {
                         self.delete(table, op)?;
                         self.insert(table, op, safe)?;
                     }
                 }
-                (Kind::Update, None) => {
+                (_, None) => {
                     self.start("UPDATE ", table, " SET ", " LIMIT 1");
                     self.statements(table, ops, Shape::Assignment)?;
                 }

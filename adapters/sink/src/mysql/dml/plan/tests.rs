@@ -79,7 +79,7 @@ fn apply(txn: &Txn<'_>, rows: &mut Vec<Record>) {
         match op.kind {
             Kind::Delete => rows.retain(|other| !same_id(&record, other)),
             _ if piece.table.may_repeat => rows.retain(|other| !collide(&record, other)),
-            Kind::Update => rows.retain(|other| other[0] != record[0]),
+            Kind::Update | Kind::Rewrite => rows.retain(|other| other[0] != record[0]),
             Kind::Insert => {}
         }
         if op.kind != Kind::Delete {
