@@ -4,6 +4,7 @@ mod binaries;
 mod install;
 mod mysql;
 mod process;
+mod sink;
 mod sql;
 
 use std::num::NonZeroUsize;
@@ -19,6 +20,8 @@ use crate::report::Report;
 enum Suite {
     /// Replicate SQL from one MySQL through the testbed and `cdc run` to another.
     Sql,
+    /// Drive the MySQL sink as a library, against MySQL and a scripted TiDB.
+    Sink,
 }
 
 #[derive(Debug, clap::Args)]
@@ -61,6 +64,7 @@ pub(crate) async fn run(args: &Args, report: &mut Report) -> Result<()> {
             continue;
         }
         match suite {
+            Suite::Sink => sink::run(args, &mysql, report).await?,
             Suite::Sql => sql::run(args, &mysql, report).await?,
         }
     }

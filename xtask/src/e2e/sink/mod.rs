@@ -38,6 +38,7 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
     }
     cases![
         values::every_type_is_written_and_found_exactly,
+        values::json_number_changes_only_its_type,
         values::row_larger_than_a_packet,
         rows::keys_that_only_the_server_can_compare,
         rows::safe_mode,

@@ -34,7 +34,10 @@ impl<'a> Rig<'a> {
     }
 
     pub(super) async fn reset(&mut self) -> Result<()> {
-        self.run("DROP DATABASE IF EXISTS tidb_cdc; DROP DATABASE IF EXISTS d; CREATE DATABASE d; USE d").await
+        self.run(
+            "DROP DATABASE IF EXISTS tidb_cdc; DROP DATABASE IF EXISTS d; CREATE DATABASE d; USE d",
+        )
+        .await
     }
 
     /// A sink that reaches the server through the proxy.
@@ -77,7 +80,10 @@ pub(super) fn context() -> Result<SinkContext> {
     Ok(SinkContext::new("it's", "feed".parse()?))
 }
 
-pub(super) async fn open(uri: &str, context: SinkContext) -> tiderace_common::Result<Arc<dyn Sink>> {
+pub(super) async fn open(
+    uri: &str,
+    context: SinkContext,
+) -> tiderace_common::Result<Arc<dyn Sink>> {
     SinkConfig::parse(uri, &SinkSettings::default())?.open(context).await
 }
 
@@ -86,7 +92,11 @@ pub(super) fn same<G: PartialEq<E> + Debug, E: Debug>(got: G, expected: E) -> Re
     Ok(())
 }
 
-pub(super) fn fails<T>(result: tiderace_common::Result<T>, kind: ErrorKind, naming: &str) -> Result<()> {
+pub(super) fn fails<T>(
+    result: tiderace_common::Result<T>,
+    kind: ErrorKind,
+    naming: &str,
+) -> Result<()> {
     let Err(error) = result else { bail!("succeeded, but should fail naming {naming:?}") };
     ensure!(error.kind() == kind && error.to_string().contains(naming), "wrong error: {error:?}");
     Ok(())
@@ -122,9 +132,9 @@ pub(super) fn batch<'a>(
             row.map(|row| table.columns().iter().zip(row).map(read).collect::<Result<Vec<_>>>())
         });
         let images = [old.transpose()?, new.transpose()?];
-        let [old, new] = images
-            .each_ref()
-            .map(|row| row.as_ref().map(|row| row.iter().map(OwnedValue::as_value).collect::<Vec<_>>()));
+        let [old, new] = images.each_ref().map(|row| {
+            row.as_ref().map(|row| row.iter().map(OwnedValue::as_value).collect::<Vec<_>>())
+        });
         let ts = Ts(batch.len() as u64 + 1);
         batch.push_values(ts, ts.prev(), b"", old.as_deref(), new.as_deref())?;
     }
@@ -132,7 +142,10 @@ pub(super) fn batch<'a>(
 }
 
 /// Each change is `old>new`, where either side may be empty and `|` separates values.
-pub(super) fn changes(table: &Arc<TableSchema>, changes: &[impl AsRef<str>]) -> Result<[RowWrite; 1]> {
+pub(super) fn changes(
+    table: &Arc<TableSchema>,
+    changes: &[impl AsRef<str>],
+) -> Result<[RowWrite; 1]> {
     fn change(text: &str) -> Change<'_> {
         let sides: [&str; 2] = text.split_once('>').unwrap_or_default().into();
         sides.map(|side| (!side.is_empty()).then(|| side.split('|').map(str::as_bytes).collect()))
@@ -143,7 +156,8 @@ pub(super) fn changes(table: &Arc<TableSchema>, changes: &[impl AsRef<str>]) -> 
 /// A DDL on the table with id 1, of which each statement is the name of a table in `d` and a query.
 pub(super) fn event(ts: u64, action: ActionType, statements: &[(&str, &str)]) -> DdlEvent {
     let mut ddl = DdlEvent::new(Ts(ts), action, Scope::of([TableId(1)]));
-    let statement = |&(name, query): &(&str, &str)| DdlStatement::new(TableName::new("d", name), query);
+    let statement =
+        |&(name, query): &(&str, &str)| DdlStatement::new(TableName::new("d", name), query);
     ddl.statements = statements.iter().map(statement).collect();
     ddl
 }

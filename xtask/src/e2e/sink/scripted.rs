@@ -37,7 +37,8 @@ impl ScriptedTidb {
     ) -> Result<Self> {
         let (script, requests) = (Arc::new(script), Arc::<Requests>::default());
         let seen = requests.clone();
-        let (port, tasks) = listen(move |client| serve(client, script.clone(), seen.clone())).await?;
+        let (port, tasks) =
+            listen(move |client| serve(client, script.clone(), seen.clone())).await?;
         Ok(Self { uri: format!("tidb://127.0.0.1:{port}/"), requests, _tasks: tasks })
     }
 }
@@ -62,7 +63,9 @@ async fn serve(mut client: TcpStream, script: Arc<Script>, requests: Arc<Request
         let packets = match reply {
             Reply::Done => vec![OK.to_vec()],
             Reply::Row(values) => result_set(&values),
-            Reply::Error(code) => vec![[&[0xff], &code.to_le_bytes()[..], b"#HY000scripted"].concat()],
+            Reply::Error(code) => {
+                vec![[&[0xff], &code.to_le_bytes()[..], b"#HY000scripted"].concat()]
+            }
             Reply::Silence => Vec::new(),
             Reply::Disconnect => break,
         };

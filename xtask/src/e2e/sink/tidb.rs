@@ -19,7 +19,7 @@ pub(super) async fn session_and_syncpoint(_: &mut Rig<'_>) -> Result<()> {
         "SELECT @@tidb_current_ts" => Some(Reply::Row(vec!["4242"])),
         _ if query.starts_with("SET tidb_placement_mode") => Some(Reply::Error(1193)),
         // An optimistic transaction meets its conflict, and then its duplicate, only when it commits.
-        "COMMIT" => [9007, 1062].get(earlier.count("COMMIT")).map(|&code| Reply::Error(code)),
+        "COMMIT" => [9007, 1062].get(earlier.count("BEGIN") - 1).map(|&code| Reply::Error(code)),
         _ => None,
     })
     .await?;
@@ -34,7 +34,9 @@ pub(super) async fn session_and_syncpoint(_: &mut Rig<'_>) -> Result<()> {
 }
 
 pub(super) async fn index_is_built_in_the_background(_: &mut Rig<'_>) -> Result<()> {
-    for (release, poll) in [("Release Version: v8.5.0", "ddl_jobs"), ("Release Version: v7.5.3", "ADMIN SHOW")] {
+    for (release, poll) in
+        [("Release Version: v8.5.0", "ddl_jobs"), ("Release Version: v7.5.3", "ADMIN SHOW")]
+    {
         let tidb = ScriptedTidb::start(move |query, earlier| match query {
             "SELECT tidb_version()" => Some(Reply::Row(vec![release])),
             ADD_INDEX => Some(Reply::Silence),
@@ -61,8 +63,12 @@ pub(super) async fn job_outlives_its_connection(_: &mut Rig<'_>) -> Result<()> {
             let polls = earlier.count("ddl_jobs");
             match query {
                 TRUNCATE if earlier.count(TRUNCATE) == 0 => Some(Reply::Disconnect),
-                _ if query.contains("ddl_jobs") && (1..3).contains(&polls) => Some(Reply::Row(vec!["9", "running"])),
-                _ if query.starts_with("SHOW CREATE") => Some(Reply::Row(vec!["t", "CREATE TABLE t"])),
+                _ if query.contains("ddl_jobs") && (1..3).contains(&polls) => {
+                    Some(Reply::Row(vec!["9", "running"]))
+                }
+                _ if query.starts_with("SHOW CREATE") => {
+                    Some(Reply::Row(vec!["t", "CREATE TABLE t"]))
+                }
                 _ if query.contains("TIDB_TABLE_ID") => {
                     Some(Reply::Row(vec!["t", if polls > 3 { id_afterwards } else { "100" }]))
                 }
