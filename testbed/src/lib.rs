@@ -1,3 +1,6 @@
 //! A stand-in TiDB cluster that speaks PD's and TiKV's gRPC protocols.
 
 pub mod cluster;
+pub mod encode;
+pub mod tidb;
+pub mod workload;
