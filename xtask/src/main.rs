@@ -3,6 +3,7 @@
 mod conformance;
 mod e2e;
 mod report;
+mod tidy;
 mod workspace;
 
 use std::process::ExitCode;
@@ -22,6 +23,8 @@ enum Task {
     /// Check the product against bytes and documents that TiDB wrote.
     #[command(subcommand)]
     Conformance(conformance::Suite),
+    /// Check the layering of the crates and the text of tracked files.
+    Tidy,
 }
 
 impl Task {
@@ -29,6 +32,7 @@ impl Task {
         match self {
             Self::E2e(args) => e2e::run(&args, report).await,
             Self::Conformance(suite) => suite.run(report),
+            Self::Tidy => tidy::run(report).await,
         }
     }
 }

@@ -1,0 +1,34 @@
+//! Rules of the repository that the compiler cannot check. Each rule is a function from data to a
+//! list of violations.
+
+mod packages;
+mod sources;
+
+use anyhow::Result;
+
+use crate::report::Report;
+use crate::workspace;
+
+pub(crate) async fn run(report: &mut Report) -> Result<()> {
+    let mut judge = |rule: &str, violations: Vec<String>| {
+        if violations.is_empty() {
+            report.pass(rule);
+        } else {
+            report.fail(rule, format_args!("\n{}", violations.join("\n")));
+        }
+    };
+
+    let packages = packages::load().await?;
+    judge("packages are named after their folders", packages::misnamed(&packages));
+    judge("libraries meet only in common", packages::layering(&packages));
+    for folder in packages::CORE {
+        let tree = packages::dependency_tree(folder).await?;
+        judge(&format!("{folder} needs no gRPC, database driver or C"), packages::heavy(&tree));
+    }
+
+    let files = sources::load(&workspace::root().await?).await?;
+    judge("the testbed's encoders use no decoder of the product", sources::shared_codecs(&files));
+    judge("no path of a developer's machine", sources::machine_paths(&files));
+    judge("no work put off", sources::postponed_work(&files));
+    Ok(())
+}
