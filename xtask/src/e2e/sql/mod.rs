@@ -60,8 +60,13 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
         Some(dir) => Binaries::in_dir(dir)?,
         None => Binaries::build(args.release).await?,
     };
+    let (total, sample) = (cases.len(), args.sample.map_or(usize::MAX, usize::from));
     let mut reusable = None;
-    for case in cases {
+    for (index, case) in cases.into_iter().enumerate() {
+        if !is_sampled(index, total, sample) {
+            report.skip(case.name(), "not in the sample");
+            continue;
+        }
         let mut servers = clean_servers(reusable.take(), mysql).await?;
         let dir = TempDir::with_prefix("tiderace-e2e-")?;
         let setup = Setup { binaries: &binaries, dir: dir.path(), chaos: args.chaos, zone: None };
@@ -102,7 +107,7 @@ async fn select_cases(args: &Args) -> Result<Vec<Case>> {
         cases.push(Case::SysbenchWithKills);
     }
     cases.retain(|case| args.selects(&case.name()));
-    Ok(sample(cases, args.sample.map_or(usize::MAX, usize::from)))
+    Ok(cases)
 }
 
 fn files_in(dir: &Path) -> Result<impl Iterator<Item = Case> + use<>> {
@@ -114,12 +119,9 @@ fn files_in(dir: &Path) -> Result<impl Iterator<Item = Case> + use<>> {
     Ok(files.into_iter().map(Case::File))
 }
 
-/// At most `size` items, evenly spread and the same on every run.
-fn sample<T>(items: Vec<T>, size: usize) -> Vec<T> {
-    let len = items.len();
-    let size = size.min(len);
-    let picked = items.into_iter().enumerate().filter(|(index, _)| index * size % len < size);
-    picked.map(|(_, item)| item).collect()
+/// Picks at most `size` of `total` indexes, evenly spread and the same on every run.
+fn is_sampled(index: usize, total: usize, size: usize) -> bool {
+    size >= total || index * size % total < size
 }
 
 #[cfg(test)]
@@ -128,9 +130,10 @@ mod tests {
 
     #[test]
     fn a_sample_is_spread_and_has_the_size_asked_for() {
-        assert_eq!(sample((0..10).collect(), 3), [0, 4, 7]);
+        let sample = |total, size| (0..total).filter(move |&index| is_sampled(index, total, size));
+        assert_eq!(sample(10, 3).collect::<Vec<_>>(), [0, 4, 7]);
         for size in 0..80 {
-            assert_eq!(sample(vec![(); 68], size).len(), size.min(68));
+            assert_eq!(sample(68, size).count(), size.min(68));
         }
     }
 }
