@@ -84,12 +84,22 @@ PREPARE create_wide FROM @wide;
 EXECUTE create_wide;
 INSERT INTO wide (id, c255, c256, c300) VALUES (1, NULL, -1, NULL);
 
-CREATE TABLE keyless_integers AS SELECT * FROM integers;
-CREATE TABLE keyless_reals AS SELECT * FROM reals;
-CREATE TABLE keyless_documents AS SELECT * FROM documents;
+CREATE TABLE keyless_integers LIKE integers;
+ALTER TABLE keyless_integers DROP PRIMARY KEY;
+INSERT INTO keyless_integers SELECT * FROM integers;
+CREATE TABLE keyless_reals LIKE reals;
+ALTER TABLE keyless_reals DROP PRIMARY KEY;
+INSERT INTO keyless_reals SELECT * FROM reals;
+CREATE TABLE keyless_documents LIKE documents;
+ALTER TABLE keyless_documents DROP PRIMARY KEY;
+INSERT INTO keyless_documents SELECT * FROM documents;
 SET sql_mode = 'ALLOW_INVALID_DATES';
-CREATE TABLE keyless_times AS SELECT * FROM times;
-CREATE TABLE keyless_strings AS SELECT * FROM strings;
+CREATE TABLE keyless_times LIKE times;
+ALTER TABLE keyless_times DROP PRIMARY KEY;
+INSERT INTO keyless_times SELECT * FROM times;
+CREATE TABLE keyless_strings LIKE strings;
+ALTER TABLE keyless_strings DROP PRIMARY KEY;
+INSERT INTO keyless_strings SELECT * FROM strings;
 
 -- A DROP waits for the downstream, so that the updates are not folded into the inserts.
 DROP TABLE IF EXISTS nothing;
