@@ -8,7 +8,7 @@ use tiderace_common::codec::{
 };
 
 use super::expect::{self, bytes, list, text};
-use super::rows;
+use super::{Encoded, encoders, rows};
 
 /// What a line may expect of a key. `is_unsigned` says how to read an integer handle.
 pub(super) fn describe(key: &Key<'_>, is_unsigned: bool) -> Result<Json> {
@@ -53,7 +53,7 @@ fn unwrap(form: &str, input: &[u8]) -> Result<(Vec<u8>, Option<u64>)> {
     })
 }
 
-pub(super) fn check(line: &Json) -> Result<()> {
+pub(super) fn check(line: &Json) -> Result<Encoded> {
     let (raw, ts) = unwrap(text(line, "form")?, &bytes(line, "input")?)?;
     let key = Key::decode(&raw)?;
     match &key {
@@ -68,7 +68,7 @@ pub(super) fn check(line: &Json) -> Result<()> {
     let mut expected = line["expected"].clone();
     let handle_values = expect::take(&mut expected, "handle_values");
     expect::contains(&observed, &expected)?;
-    let Some(handle_values) = handle_values else { return Ok(()) };
+    let Some(handle_values) = handle_values else { return Ok(encoders::key(&expected, &[], &raw)) };
 
     let columns = list(line, "columns")?;
     let ids: Json = columns.iter().map(|column| column["id"].clone()).collect();
@@ -76,6 +76,8 @@ pub(super) fn check(line: &Json) -> Result<()> {
     let schema = rows::table(columns, &json!({"kind": kind, "columns": ids}))?;
     rows::with_row(&schema, &raw, rows::EMPTY_ROW, |row| {
         let values: Vec<_> = row.iter().collect();
-        expect::values(schema.columns(), &values, &handle_values)
+        expect::values(schema.columns(), &values, &handle_values)?;
+        let cells = encoders::cells(schema.columns(), &values, &handle_values);
+        Ok(encoders::key(&expected, if kind == "common" { &cells } else { &[] }, &raw))
     })
 }

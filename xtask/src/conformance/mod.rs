@@ -1,6 +1,7 @@
 //! Holds the product to bytes and documents that it did not write.
 
 mod documents;
+mod encoders;
 mod expect;
 mod keys;
 mod proto;
@@ -33,6 +34,9 @@ impl Suite {
     }
 }
 
+/// Whether the testbed's encoders gave a line's input back. `None` if its expected values leave the bytes open.
+type Encoded = Option<Result<()>>;
+
 /// Checks every line of every `.jsonl` file in `dir`, and our protocol files.
 pub(crate) fn vectors(dir: &Path, report: &mut Report) -> Result<()> {
     let entries = fs::read_dir(dir).with_context(|| format!("cannot read {}", dir.display()))?;
@@ -46,10 +50,8 @@ pub(crate) fn vectors(dir: &Path, report: &mut Report) -> Result<()> {
         let format = file.file_stem().unwrap_or_default().to_string_lossy();
         for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
             let place = format!("{format}:{number}");
-            match line.parse::<Json>() {
-                Ok(line) => {
-                    report.record(line["id"].as_str().unwrap_or(&place), check(&format, &line))
-                }
+            match serde_json::from_str(line) {
+                Ok(line) => record(&format, &place, &line, report),
                 Err(error) => report.fail(place, error),
             }
         }
@@ -61,18 +63,32 @@ pub(crate) fn vectors(dir: &Path, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
+fn record(format: &str, place: &str, line: &Json, report: &mut Report) {
+    let name = line["id"].as_str().unwrap_or(place);
+    match check(format, line) {
+        Ok(encoded) => {
+            report.pass(name);
+            // Other writers are free to choose other bytes for the same values.
+            if let Some(outcome) = encoded.filter(|_| line["writer"] == "tidb") {
+                report.record(format_args!("{name} written by the testbed"), outcome);
+            }
+        }
+        Err(error) => report.fail(name, error),
+    }
+}
+
 /// A file's name starts with its format.
-fn check(format: &str, line: &Json) -> Result<()> {
+fn check(format: &str, line: &Json) -> Result<Encoded> {
     ensure!(line.get("expected").is_some(), "the line expects nothing");
     let is = |name: &str| format.starts_with(name);
     match () {
         () if is("row") => rows::check(line),
         () if is("key") => keys::check(line),
         () if is("value") => values::check(line),
-        () if is("table_info") => documents::table_info(line),
-        () if is("db_info") => documents::db_info(line),
-        () if is("ddl_job") => documents::ddl_job(line),
-        () if is("ddl_args") => documents::ddl_args(line),
+        () if is("table_info") => documents::table_info(line).map(|()| None),
+        () if is("db_info") => documents::db_info(line).map(|()| None),
+        () if is("ddl_job") => documents::ddl_job(line).map(|()| None),
+        () if is("ddl_args") => documents::ddl_args(line).map(|()| None),
         () => bail!("`{format}` is no known format"),
     }
 }
@@ -136,7 +152,7 @@ mod tests {
     #[test]
     fn wrong_or_unknown_expectation_fails_in_every_format() {
         for (format, mut line) in samples() {
-            check(format, &line).unwrap();
+            check(format, &line).unwrap().transpose().unwrap();
             for wrong in spoiled(&line["expected"]) {
                 line["expected"] = wrong;
                 assert!(check(format, &line).is_err(), "{line}");

@@ -13,7 +13,7 @@ use tiderace_common::schema::{Column, LayoutCache, TableInfo, TableSchema};
 use tiderace_common::{SchemaId, TableId, Ts};
 
 use super::expect::{self, bytes, list, text};
-use super::keys;
+use super::{Encoded, encoders, keys};
 
 /// A stored row without columns.
 pub(super) const EMPTY_ROW: &[u8] = &[0];
@@ -67,7 +67,7 @@ pub(super) fn with_row<T>(
     inspect(batch.last().and_then(|change| change.after()).context("the batch has no row")?)
 }
 
-pub(super) fn check(line: &Json) -> Result<()> {
+pub(super) fn check(line: &Json) -> Result<Encoded> {
     let value = bytes(line, "input")?;
     let format = match line["format"].as_u64() {
         Some(1) => RowFormat::V1,
@@ -108,6 +108,16 @@ pub(super) fn check(line: &Json) -> Result<()> {
             expect::value(&columns[at], row.get(at), expected)
                 .with_context(|| format!("column {id}"))?;
         }
-        Ok(())
+        let cell = |&id: &i64| {
+            let at = position(id)?;
+            Some(encoders::Cell {
+                column: &columns[at],
+                spelled: values.get(id.to_string())?,
+                decoded: row.get(at),
+            })
+        };
+        let cells = stored.iter().map(cell).collect::<Option<Vec<_>>>();
+        let cells = cells.filter(|_| checksum == ChecksumStatus::Absent);
+        Ok(cells.and_then(|cells| encoders::row(format, &cells, &value)))
     })
 }

@@ -11,14 +11,14 @@ use tiderace_common::rows::RowBatch;
 use tiderace_common::value::OwnedValue;
 
 use super::expect::{self, bytes, list, text};
-use super::rows;
+use super::{Encoded, encoders, rows};
 
-pub(super) fn check(line: &Json) -> Result<()> {
+pub(super) fn check(line: &Json) -> Result<Encoded> {
     let binary = json!({"id": 1, "tp": 15, "charset": "binary"});
     let of_type = |code: u8| json!({"id": 1, "tp": code});
     // A primitive is the body of a datum, so it is read with that datum's flag in front.
     let (prefix, column) = match text(line, "type")? {
-        "tso" => return tso(line),
+        "tso" => return tso(line).map(|()| None),
         "column_checksum" => return checksum(line),
         "datums" => {
             return datums(list(line, "columns")?, &bytes(line, "input")?, &line["expected"]);
@@ -42,11 +42,12 @@ pub(super) fn check(line: &Json) -> Result<()> {
     datums(&[column], &[prefix, bytes(line, "input")?].concat(), &json!([line["expected"]]))
 }
 
-fn datums(columns: &[Json], input: &[u8], expected: &Json) -> Result<()> {
+fn datums(columns: &[Json], input: &[u8], expected: &Json) -> Result<Encoded> {
     let schema = rows::table(columns, &Json::Null)?;
     let decoded = decode_datums(schema.columns(), input)?;
     let values: Vec<_> = decoded.iter().map(OwnedValue::as_value).collect();
-    expect::values(schema.columns(), &values, expected)
+    expect::values(schema.columns(), &values, expected)?;
+    Ok(encoders::datums(&encoders::cells(schema.columns(), &values, expected), input))
 }
 
 fn tso(line: &Json) -> Result<()> {
@@ -62,7 +63,7 @@ fn tso(line: &Json) -> Result<()> {
     expect::contains(&observed, expected)
 }
 
-fn checksum(line: &Json) -> Result<()> {
+fn checksum(line: &Json) -> Result<Encoded> {
     let schema = rows::table(list(line, "columns")?, &Json::Null)?;
     let mut parsed = Vec::new();
     for (column, spelled) in schema.columns().iter().zip(list(line, "input")?) {
@@ -80,5 +81,6 @@ fn checksum(line: &Json) -> Result<()> {
     batch.push_values(Ts(2), Ts(1), &rows::any_key(), None, Some(&values))?;
     let row = batch.last().and_then(|change| change.after()).context("the batch has no row")?;
     let checksum = column_checksum(row);
-    expect::contains(&json!(checksum.to_string()), &line["expected"])
+    expect::contains(&json!(checksum.to_string()), &line["expected"])?;
+    Ok(encoders::checksum(&encoders::cells(schema.columns(), &values, &line["input"]), checksum))
 }
