@@ -1,1 +1,20 @@
 //! The event broker: merges rows, DDL and syncpoints into one ordered stream per span.
+//!
+//! [`EventBroker`] implements [`EventService`](tiderace_common::EventService) over an
+//! [`EventStore`](tiderace_common::EventStore) and a [`SchemaStore`](tiderace_common::SchemaStore).
+//!
+//! Each connection is served by one task, a *session*, which owns its streams and never decodes a row. Decoding
+//! happens in *scans*, which run on their own tasks, as many at once as the broker has scan workers. "Needs
+//! attention" is state on the stream plus a list that holds it at most once, so no work can be dropped and
+//! scheduling it cannot block.
+
+mod broker;
+mod inbox;
+mod mounter;
+mod scan_queue;
+mod scanner;
+mod session;
+mod status;
+mod stream;
+
+pub use broker::{BrokerOptions, EventBroker};

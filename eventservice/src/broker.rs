@@ -1,0 +1,117 @@
+//! The entry point, and what all connections share.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use tiderace_common::{
+    Changefeed, EventConnection, EventService, EventStore, Registration, Result, SchemaStore,
+};
+use tokio::sync::{Semaphore, mpsc};
+
+use crate::session::Session;
+use crate::status::ChangefeedStatus;
+
+/// The batches that can wait in each direction of a connection.
+const QUEUE_DEPTH: usize = 16;
+
+/// Tuning for an [`EventBroker`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BrokerOptions {
+    /// How many scans run at once, over all changefeeds.
+    pub scan_workers: usize,
+    /// The stored bytes after which a scan stops and gives other streams their turn.
+    pub scan_bytes: usize,
+}
+
+impl Default for BrokerOptions {
+    fn default() -> Self {
+        Self { scan_workers: 8, scan_bytes: 512 << 10 }
+    }
+}
+
+/// Serves the event streams of any number of changefeeds. It must be its event store's only user.
+pub struct EventBroker {
+    shared: Arc<Shared>,
+    changefeeds: Mutex<Vec<Weak<ChangefeedStatus>>>,
+}
+
+pub(crate) struct Shared {
+    pub store: Arc<dyn EventStore>,
+    pub schemas: Arc<dyn SchemaStore>,
+    pub options: BrokerOptions,
+    pub scan_workers: Semaphore,
+    registrations: AtomicU64,
+}
+
+impl EventBroker {
+    /// A broker with no connections. It starts a task for each one, which ends when the connection is dropped.
+    pub fn new(
+        store: Arc<dyn EventStore>,
+        schemas: Arc<dyn SchemaStore>,
+        mut options: BrokerOptions,
+    ) -> Self {
+        options.scan_workers = options.scan_workers.clamp(1, 1024);
+        let scan_workers = Semaphore::new(options.scan_workers);
+        let shared =
+            Shared { store, schemas, options, scan_workers, registrations: AtomicU64::new(1) };
+        Self { shared: Arc::new(shared), changefeeds: Mutex::default() }
+    }
+
+    /// Matches on all settings, not the id: a changefeed can be recreated while its old connections linger.
+    pub(crate) fn status_of(&self, changefeed: Arc<Changefeed>) -> Arc<ChangefeedStatus> {
+        let mut statuses = self.changefeeds.lock();
+        statuses.retain(|status| status.strong_count() > 0);
+        let existing = statuses
+            .iter()
+            .filter_map(Weak::upgrade)
+            .find(|status| status.changefeed == changefeed);
+        existing.unwrap_or_else(|| {
+            let status = Arc::new(ChangefeedStatus::new(changefeed));
+            statuses.push(Arc::downgrade(&status));
+            status
+        })
+    }
+}
+
+impl Shared {
+    pub(crate) fn next_registration(&self) -> Registration {
+        Registration(self.registrations.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+#[async_trait]
+impl EventService for EventBroker {
+    async fn connect(&self, changefeed: Arc<Changefeed>) -> Result<EventConnection> {
+        let (requests, request_queue) = mpsc::channel(QUEUE_DEPTH);
+        let (event_queue, events) = mpsc::channel(QUEUE_DEPTH);
+        let session = Session::new(self.shared.clone(), self.status_of(changefeed));
+        tokio::spawn(session.run(request_queue, event_queue));
+        Ok(EventConnection { requests, events })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tiderace_common::Integrity;
+    use tiderace_common::mock::{MockEventStore, MockSchemaStore};
+
+    use super::*;
+
+    #[test]
+    fn connections_share_a_status_only_under_equal_settings() {
+        let (store, schemas) = (MockEventStore::new(), MockSchemaStore::new());
+        let broker = EventBroker::new(Arc::new(store), Arc::new(schemas), BrokerOptions::default());
+        let status = |name: &str, integrity| {
+            let mut changefeed = Changefeed::new(name.parse().unwrap());
+            changefeed.integrity = integrity;
+            broker.status_of(Arc::new(changefeed))
+        };
+        let first = status("a", Integrity::Warn);
+        assert!(Arc::ptr_eq(&first, &status("a", Integrity::Warn)));
+        assert!(!Arc::ptr_eq(&first, &status("b", Integrity::Warn)));
+        assert!(!Arc::ptr_eq(&first, &status("a", Integrity::Error)));
+    }
+}

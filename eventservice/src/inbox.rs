@@ -1,0 +1,85 @@
+//! Where the event store leaves news for a session, without ever waiting for it.
+
+use parking_lot::Mutex;
+use tiderace_common::{Error, ReadProgress, ReaderId, StoreListener};
+use tokio::sync::Notify;
+
+/// Progress is merged per reader whenever it has doubled past this, so the inbox is bounded by the readers.
+const MERGE_ABOVE: usize = 4096;
+
+#[derive(Default)]
+pub(crate) struct Inbox {
+    news: Mutex<News>,
+    arrived: Notify,
+}
+
+#[derive(Default)]
+pub(crate) struct News {
+    pub progress: Vec<ReadProgress>,
+    pub failures: Vec<(ReaderId, Error)>,
+    merged: usize,
+}
+
+impl Inbox {
+    /// Waits for news and takes all of it. Cancel-safe.
+    pub(crate) async fn take(&self) -> News {
+        self.arrived.notified().await;
+        std::mem::take(&mut *self.news.lock())
+    }
+}
+
+impl News {
+    fn merge(&mut self) {
+        self.progress.sort_by_key(|progress| progress.reader);
+        self.progress.dedup_by(|next, kept| {
+            let same = next.reader == kept.reader;
+            if same {
+                kept.resolved = kept.resolved.max(next.resolved);
+                kept.last_commit = kept.last_commit.max(next.last_commit);
+            }
+            same
+        });
+        self.merged = self.progress.len();
+    }
+}
+
+impl StoreListener for Inbox {
+    fn advanced(&self, progress: &[ReadProgress]) {
+        let mut news = self.news.lock();
+        if news.progress.len() > 2 * news.merged.max(MERGE_ABOVE) {
+            news.merge();
+        }
+        news.progress.extend_from_slice(progress);
+        self.arrived.notify_one();
+    }
+
+    fn failed(&self, reader: ReaderId, error: Error) {
+        self.news.lock().failures.push((reader, error));
+        self.arrived.notify_one();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tiderace_common::Ts;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn unread_progress_stays_bounded_and_keeps_the_highest() {
+        let inbox = Inbox::default();
+        for ts in (0..100_000).rev() {
+            inbox.advanced(&[ReadProgress {
+                reader: ReaderId(1),
+                resolved: Ts(ts),
+                last_commit: Ts(ts / 2),
+            }]);
+        }
+        let progress = inbox.take().await.progress;
+        assert!(progress.len() <= 2 * MERGE_ABOVE + 1);
+        assert_eq!(
+            progress[0],
+            ReadProgress { reader: ReaderId(1), resolved: Ts(99_999), last_commit: Ts(49_999) }
+        );
+    }
+}

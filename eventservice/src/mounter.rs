@@ -1,0 +1,107 @@
+//! Turns stored changes into rows, under one changefeed's integrity settings.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tiderace_common::codec::{ChecksumStatus, column_checksum, verify_checksum};
+use tiderace_common::rows::RowBatch;
+use tiderace_common::{ChangeKind, ChangefeedId, Error, ErrorKind, Integrity, RawChange, Result};
+
+/// The bytes of a key that a message shows.
+const KEY_SHOWN: usize = 128;
+
+pub(crate) struct Mounter {
+    changefeed: ChangefeedId,
+    integrity: Integrity,
+    corrupt_rows: AtomicU64,
+}
+
+#[derive(PartialEq, Eq)]
+pub(crate) enum Mounted {
+    Whole,
+    /// An update that changes a unique key was added as a delete. Its insert follows the transaction's other rows.
+    InsertDeferred,
+}
+
+impl Mounter {
+    pub(crate) fn new(changefeed: ChangefeedId, integrity: Integrity) -> Self {
+        Self { changefeed, integrity, corrupt_rows: AtomicU64::new(0) }
+    }
+
+    pub(crate) fn mount(&self, rows: &mut RowBatch, change: &RawChange) -> Result<Mounted> {
+        // Deleting a key that holds no row changes nothing.
+        if change.value.is_empty() && change.old_value.is_empty() {
+            return Ok(Mounted::Whole);
+        }
+        decode(rows, change)?;
+        let is_split = rows.last_changes_unique_key();
+        if is_split {
+            rows.keep_before_of_last();
+        }
+        self.check(rows, change)?;
+        Ok(if is_split { Mounted::InsertDeferred } else { Mounted::Whole })
+    }
+
+    /// Adds the insert that [`Self::mount`] deferred for `change`, if it did.
+    pub(crate) fn mount_deferred_insert(
+        &self,
+        rows: &mut RowBatch,
+        change: &RawChange,
+    ) -> Result<()> {
+        if change.kind() != ChangeKind::Update {
+            return Ok(());
+        }
+        decode(rows, change)?;
+        if !rows.last_changes_unique_key() {
+            rows.pop();
+            return Ok(());
+        }
+        rows.keep_after_of_last();
+        self.check(rows, change)
+    }
+
+    /// Verifies the images that the last row kept.
+    fn check(&self, rows: &mut RowBatch, change: &RawChange) -> Result<()> {
+        let Some(last) = rows.last().filter(|_| self.integrity != Integrity::Off) else {
+            return Ok(());
+        };
+        let (mut checksum, mut is_corrupt) = (None, false);
+        for (row, stored, is_old) in
+            [(last.before(), &change.old_value, true), (last.after(), &change.value, false)]
+        {
+            let Some(row) = row else { continue };
+            let status = verify_checksum(row.layout(), &change.key, stored);
+            match status.map_err(|error| Error::from(error).context(describe(rows, change)))? {
+                ChecksumStatus::Absent => continue,
+                ChecksumStatus::Valid { .. } => {}
+                // Version 0 cannot be checked on a row from before a column was added or dropped.
+                ChecksumStatus::Mismatch { version } => is_corrupt |= !is_old || version != 0,
+            }
+            checksum = Some(column_checksum(row));
+        }
+        if is_corrupt {
+            if self.integrity != Integrity::Warn {
+                return Err(Error::new(ErrorKind::Corrupt, "checksum mismatch")
+                    .context(describe(rows, change)));
+            }
+            let count = self.corrupt_rows.fetch_add(1, Ordering::Relaxed) + 1;
+            if count <= 100 || count.is_power_of_two() {
+                tracing::warn!(changefeed = %self.changefeed, count, "checksum mismatch in {}", describe(rows, change));
+            }
+        }
+        rows.mark_last(checksum, is_corrupt);
+        Ok(())
+    }
+}
+
+fn decode(rows: &mut RowBatch, change: &RawChange) -> Result<()> {
+    let [before, after] =
+        [&change.old_value, &change.value].map(|image| (!image.is_empty()).then_some(&image[..]));
+    rows.push_encoded(change.commit_ts, change.start_ts, &change.key, before, after)
+        .map_err(|error| Error::from(error).context(describe(rows, change)))
+}
+
+#[cold]
+fn describe(rows: &RowBatch, change: &RawChange) -> String {
+    let key = hex::encode(&change.key[..change.key.len().min(KEY_SHOWN)]);
+    format!("the row of {} with key {key}, committed at {}", rows.schema().name(), change.commit_ts)
+}

@@ -1,0 +1,146 @@
+//! One scan: the stored changes of one stream, decoded, up to a position or a size.
+
+use std::sync::Arc;
+
+use tiderace_common::rows::RowBatch;
+use tiderace_common::schema::TableSchema;
+use tiderace_common::{
+    Atomicity, ChangeKey, ChangePage, Cursor, EventStore, PartialScan, Position, RawChange,
+    ReaderId, Result, ScanPass, TableId, Ts,
+};
+
+use crate::mounter::Mounted;
+use crate::status::ChangefeedStatus;
+
+/// Rows of many empty columns grow when they are decoded. A scan also stops at this many times its size limit.
+const MAX_GROWTH: usize = 4;
+
+/// No DDL or syncpoint of the stream lies in `(from, until]`, so one table definition serves all rows.
+#[derive(Clone)]
+pub(crate) struct Scan {
+    pub reader: ReaderId,
+    pub table: TableId,
+    pub schema: Arc<TableSchema>,
+    pub from: Cursor,
+    pub until: Position,
+}
+
+pub(crate) struct Scanned {
+    pub rows: RowBatch,
+    pub cursor: Cursor,
+    pub bytes_read: usize,
+}
+
+impl Scan {
+    /// Reads about `max_bytes`, and always at least one change if there is one.
+    pub(crate) async fn run(
+        &self,
+        store: &dyn EventStore,
+        status: &ChangefeedStatus,
+        max_bytes: usize,
+    ) -> Result<Scanned> {
+        let may_cut = status.changefeed.atomicity == Atomicity::None;
+        let (start, mut pass) = match self.from.partial.as_deref() {
+            Some(partial) => (partial.after.clone(), partial.pass),
+            None => (ChangeKey::after_commit(self.from.position.ts), ScanPass::First),
+        };
+        let mut transaction = (start.commit_ts, start.start_ts);
+        let mut changes = Changes::after(start);
+        let mut rows = RowBatch::new(self.schema.clone(), self.table);
+        let mut bytes_read = 0;
+        loop {
+            let is_full = bytes_read >= max_bytes
+                || bytes_read > 0 && rows.memory_size() / MAX_GROWTH >= max_bytes;
+            if changes.needs_page() {
+                // A full scan only looks at the next change, to learn how much is complete.
+                let size = if may_cut || !is_full {
+                    max_bytes.saturating_sub(bytes_read)
+                } else {
+                    max_bytes
+                };
+                let after = changes.last();
+                let page =
+                    store.scan(self.reader, after.clone(), self.until.ts, size.max(1)).await?;
+                changes = Changes { after, page, next: 0 };
+            }
+            let next = changes.peek();
+            let continues = next.is_some_and(|change| transaction_of(change) == transaction);
+            if !continues {
+                if pass == ScanPass::FirstWithSplits {
+                    pass = ScanPass::Second;
+                    changes.rewind_to(transaction);
+                    continue;
+                }
+                pass = ScanPass::First;
+            }
+            let Some(change) = next else {
+                return Ok(Scanned { rows, cursor: self.until.into(), bytes_read });
+            };
+            if is_full && (may_cut || !continues) {
+                let cursor = cursor_before(change, transaction, changes.last(), pass);
+                return Ok(Scanned { rows, cursor, bytes_read });
+            }
+            transaction = transaction_of(change);
+            if pass == ScanPass::Second {
+                status.mounter.mount_deferred_insert(&mut rows, change)?;
+            } else if status.mounter.mount(&mut rows, change)? == Mounted::InsertDeferred {
+                pass = ScanPass::FirstWithSplits;
+            }
+            bytes_read += change.payload_size();
+            changes.next += 1;
+        }
+    }
+}
+
+fn cursor_before(
+    next: &RawChange,
+    (commit_ts, start_ts): (Ts, Ts),
+    last: ChangeKey,
+    pass: ScanPass,
+) -> Cursor {
+    // The pass belongs to the transaction that `after` lies in, also when a second pass has read nothing yet.
+    let after = last.max(ChangeKey::before_transaction(commit_ts, start_ts));
+    let partial = (next.commit_ts == commit_ts).then(|| Box::new(PartialScan { after, pass }));
+    Cursor { position: Position::dml(next.commit_ts).prev(), partial }
+}
+
+fn transaction_of(change: &RawChange) -> (Ts, Ts) {
+    (change.commit_ts, change.start_ts)
+}
+
+/// A page of the changes that sort after `after`, and how far it has been read.
+struct Changes {
+    after: ChangeKey,
+    page: ChangePage,
+    next: usize,
+}
+
+impl Changes {
+    fn after(after: ChangeKey) -> Self {
+        Self { after, page: ChangePage { changes: Vec::new(), more: true }, next: 0 }
+    }
+
+    fn needs_page(&self) -> bool {
+        self.peek().is_none() && self.page.more
+    }
+
+    fn peek(&self) -> Option<&RawChange> {
+        self.page.changes.get(self.next)
+    }
+
+    fn last(&self) -> ChangeKey {
+        let last = self.next.checked_sub(1).and_then(|index| self.page.changes.get(index));
+        last.map_or_else(|| self.after.clone(), RawChange::sort_key)
+    }
+
+    /// Goes back to the start of a transaction: within the page if it began there, else in the store.
+    fn rewind_to(&mut self, transaction: (Ts, Ts)) {
+        let start = ChangeKey::before_transaction(transaction.0, transaction.1);
+        if self.after <= start {
+            self.next =
+                self.page.changes.partition_point(|change| transaction_of(change) < transaction);
+        } else {
+            *self = Self::after(start);
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! The broker against mock stores, on a paused clock.
+
+#![allow(clippy::unwrap_used)]
+
+mod integrity;
+mod opening;
+mod ordering;
+mod world;
