@@ -1,1 +1,17 @@
 //! Dispatchers: each writes one span's event stream to a sink.
+//!
+//! A [`DispatcherManager`] runs one changefeed's dispatchers on one node. It takes orders from the maintainer through
+//! a [`Transport`](tiderace_common::Transport), reads an [`EventService`](tiderace_common::EventService) and writes
+//! a [`Sink`](tiderace_common::Sink).
+//!
+//! A dispatcher is a state machine with no task of its own. Dispatchers are spread over a few *lanes*, and each lane
+//! is one task with one connection to the event service.
+
+mod collector;
+mod dispatcher;
+mod gate;
+mod lane;
+mod manager;
+mod writes;
+
+pub use manager::{DispatcherManager, DispatcherOptions};

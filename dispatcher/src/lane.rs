@@ -1,0 +1,331 @@
+//! The task that drives a share of a changefeed's dispatchers.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use tiderace_common::{
+    Blocker, BlockerKind, DispatcherId, Error, Event, EventConnection, Order, Reports, Request,
+    Result, StreamEvent,
+};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
+
+use crate::dispatcher::{Dispatcher, Wait};
+use crate::manager::Shared;
+use crate::writes::{Writes, Written};
+
+/// The pace of every resend.
+const TICK: Duration = Duration::from_secs(1);
+/// The requests or statuses in one message.
+const BATCH: usize = 2048;
+/// The memory of the rows in one call to the sink, past which the rest wait for the next.
+const CALL_BYTES: usize = 32 << 20;
+/// How long running writes get to end when the lane stops.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The orders for one lane, with the floor below which nothing may be started.
+pub(crate) type LaneOrders = (DispatcherId, Vec<(DispatcherId, Order)>);
+
+pub(crate) struct Lane {
+    shared: Arc<Shared>,
+    slots: FxHashMap<DispatcherId, Slot>,
+    due: Due,
+    writes: Writes,
+    start_floor: DispatcherId,
+    /// The dispatcher whose stream is to be asked what holds it.
+    explain: Option<DispatcherId>,
+    blocker: Option<(DispatcherId, Blocker)>,
+}
+
+struct Slot {
+    dispatcher: Dispatcher,
+    /// Whether it is in each of the lists of [`Due`].
+    listed: [bool; 3],
+}
+
+/// The dispatchers that have something to hand on. Each is in a list at most once, which bounds the lists.
+#[derive(Default)]
+struct Due([VecDeque<DispatcherId>; 3]);
+
+#[derive(Clone, Copy)]
+enum Output {
+    Request,
+    Status,
+    Rows,
+}
+
+impl Due {
+    fn note(&mut self, id: DispatcherId, slot: &mut Slot) {
+        let has = [
+            slot.dispatcher.has_request(),
+            slot.dispatcher.has_status(),
+            slot.dispatcher.has_rows(),
+        ];
+        for ((list, listed), has) in self.0.iter_mut().zip(&mut slot.listed).zip(has) {
+            if has && !std::mem::replace(listed, true) {
+                list.push_back(id);
+            }
+        }
+    }
+
+    fn any(&self, output: Output) -> bool {
+        !self.0[output as usize].is_empty()
+    }
+}
+
+impl Lane {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        Self {
+            writes: Writes::new(shared.sink.clone()),
+            shared,
+            slots: FxHashMap::default(),
+            due: Due::default(),
+            start_floor: DispatcherId(0),
+            explain: None,
+            blocker: None,
+        }
+    }
+
+    /// Runs until the orders end or something fails. Then it lets running writes end, and reports how far they got.
+    pub(crate) async fn run(
+        mut self,
+        orders: mpsc::Receiver<LaneOrders>,
+        connection: EventConnection,
+    ) {
+        if let Err(error) = self.serve(orders, connection).await {
+            self.shared.fail(error);
+        }
+        self.slots.values_mut().for_each(|slot| slot.dispatcher.handle_stop());
+        let drain = async {
+            while let Some(ended) = self.writes.next().await {
+                if let Ok((dispatchers, written)) = ended {
+                    self.handle_written(dispatchers, written);
+                }
+            }
+        };
+        if timeout(DRAIN_TIMEOUT, drain).await.is_err() {
+            tracing::warn!(changefeed = %self.shared.changefeed.id, "abandoning writes that did not end in time");
+        }
+        self.report().await;
+    }
+
+    async fn serve(
+        &mut self,
+        mut orders: mpsc::Receiver<LaneOrders>,
+        connection: EventConnection,
+    ) -> Result<()> {
+        let EventConnection { requests, mut events } = connection;
+        let closed = || Error::unavailable("the event service closed the connection");
+        let mut ticks = interval_at(Instant::now() + TICK, TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                biased;
+                _ = ticks.tick() => self.handle_tick(),
+                batch = orders.recv() => match batch {
+                    Some(batch) => self.handle_orders(batch),
+                    None => return Ok(()),
+                },
+                Some(ended) = self.writes.next() => {
+                    let (dispatchers, written) = ended?;
+                    self.handle_written(dispatchers, written);
+                }
+                room = requests.reserve(), if self.due.any(Output::Request) || self.explain.is_some() => {
+                    room.map_err(|_| closed())?.send(self.poll_requests());
+                }
+                batch = events.recv() => self.handle_events(batch.ok_or_else(closed)?)?,
+            }
+            self.write_rows();
+            self.report().await;
+        }
+    }
+
+    /// Gives a dispatcher an input, and sees to what follows from it.
+    fn update<T>(
+        &mut self,
+        id: DispatcherId,
+        input: impl FnOnce(&mut Dispatcher) -> T,
+    ) -> Option<T> {
+        let slot = self.slots.get_mut(&id)?;
+        let result = input(&mut slot.dispatcher);
+        if let Some(event) = slot.dispatcher.poll_block() {
+            self.writes.write_block(id, event);
+        }
+        self.due.note(id, slot);
+        Some(result)
+    }
+
+    fn handle_tick(&mut self) {
+        for (id, slot) in &mut self.slots {
+            slot.dispatcher.handle_tick();
+            self.due.note(*id, slot);
+        }
+    }
+
+    fn handle_orders(&mut self, (start_floor, orders): LaneOrders) {
+        self.start_floor = self.start_floor.max(start_floor);
+        let (mut started, mut tables) = (Vec::new(), Vec::new());
+        let slot = |dispatcher| Slot { dispatcher, listed: [false; 3] };
+        for (id, order) in orders {
+            let may_start = id >= self.start_floor;
+            match order {
+                Order::Start { span, from, replay_until }
+                    if may_start && !self.slots.contains_key(&id) =>
+                {
+                    started.push(id);
+                    tables.push(span.table());
+                    self.slots.insert(id, slot(Dispatcher::new(id, span, from, replay_until)));
+                }
+                Order::Write(barrier) => {
+                    _ = self.update(id, |dispatcher| dispatcher.handle_write(barrier))
+                }
+                Order::Pass(barrier) => {
+                    _ = self.update(id, |dispatcher| dispatcher.handle_pass(barrier))
+                }
+                Order::Stop => self
+                    .slots
+                    .entry(id)
+                    .or_insert_with(|| slot(Dispatcher::never_started(id)))
+                    .dispatcher
+                    .handle_stop(),
+                Order::Forget => {
+                    let is_gone = |slot: &Slot| {
+                        slot.dispatcher.is_stopped() && !slot.dispatcher.has_request()
+                    };
+                    if !may_start && self.slots.get(&id).is_some_and(is_gone) {
+                        self.slots.remove(&id);
+                    }
+                    // An answer would draw another Forget.
+                    continue;
+                }
+                Order::Explain => self.explain(id),
+                _ => {}
+            }
+            self.update(id, Dispatcher::handle_order_seen);
+        }
+        if !started.is_empty() {
+            self.writes.read_ledger(started, tables);
+        }
+    }
+
+    fn handle_events(&mut self, events: Vec<StreamEvent>) -> Result<()> {
+        for event in events {
+            let id = event.dispatcher;
+            match self.update(id, |dispatcher| dispatcher.handle_event(event)).flatten() {
+                Some(Event::Failed(error)) => return Err(error),
+                Some(Event::Blocked(blocker)) => self.blocker = Some((id, *blocker)),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn handle_written(&mut self, dispatchers: Vec<DispatcherId>, written: Written) {
+        if let Written::Rows(count) = written {
+            self.shared.options.rows_written.fetch_add(count as u64, Ordering::Relaxed);
+        }
+        for (index, id) in dispatchers.into_iter().enumerate() {
+            self.update(id, |dispatcher| match &written {
+                Written::Rows(_) => dispatcher.handle_rows_written(),
+                Written::Block => dispatcher.handle_block_written(),
+                Written::Ledger(positions) => {
+                    dispatcher.handle_ledger(positions.get(index).copied().flatten())
+                }
+            });
+        }
+    }
+
+    fn explain(&mut self, id: DispatcherId) {
+        let Some(Slot { dispatcher, .. }) = self.slots.get(&id) else { return };
+        let (table, in_sink) = (dispatcher.table(), self.writes.waited(id));
+        let blocker = match dispatcher.wait() {
+            Wait::Ledger => Blocker::new(BlockerKind::Sink, "the sink to read its ledger", in_sink),
+            Wait::Stream => Blocker::new(
+                BlockerKind::Startup,
+                format_args!("the event stream of table {table} to open"),
+                Duration::ZERO,
+            ),
+            Wait::Rows => match dispatcher.name() {
+                Some(name) => Blocker::new(
+                    BlockerKind::Sink,
+                    format_args!("the sink to write rows of {name}"),
+                    in_sink,
+                ),
+                None => Blocker::new(
+                    BlockerKind::Sink,
+                    format_args!("the sink to write rows of table {table}"),
+                    in_sink,
+                ),
+            },
+            Wait::Barrier(event) => Blocker::new(
+                BlockerKind::Barrier,
+                format_args!("all tables to reach {event}"),
+                Duration::ZERO,
+            ),
+            Wait::Write(event) => {
+                Blocker::new(BlockerKind::Ddl, format_args!("the sink to write {event}"), in_sink)
+            }
+            Wait::Events => return self.explain = Some(id),
+        };
+        self.blocker = Some((id, blocker));
+    }
+
+    fn pop(&mut self, output: Output) -> Option<(DispatcherId, &mut Dispatcher)> {
+        let list = &mut self.due.0[output as usize];
+        let id = std::iter::from_fn(|| list.pop_front()).find(|id| self.slots.contains_key(id))?;
+        let slot = self.slots.get_mut(&id)?;
+        slot.listed[output as usize] = false;
+        Some((id, &mut slot.dispatcher))
+    }
+
+    fn poll_requests(&mut self) -> Vec<(DispatcherId, Request)> {
+        let mut requests = Vec::from_iter(self.explain.take().map(|id| (id, Request::Explain)));
+        while requests.len() < BATCH
+            && let Some((id, dispatcher)) = self.pop(Output::Request)
+        {
+            requests.extend(dispatcher.poll_request().map(|request| (id, request)));
+        }
+        requests
+    }
+
+    fn write_rows(&mut self) {
+        while self.due.any(Output::Rows) && self.writes.has_room_for_rows() {
+            let (mut dispatchers, mut rows, mut bytes) = (Vec::new(), Vec::new(), 0);
+            while bytes < CALL_BYTES
+                && let Some((id, dispatcher)) = self.pop(Output::Rows)
+            {
+                if dispatcher.has_rows() {
+                    dispatchers.push(id);
+                    while bytes < CALL_BYTES
+                        && let Some((write, event)) = dispatcher.poll_rows()
+                    {
+                        bytes += event.memory.bytes();
+                        rows.push((write, event));
+                    }
+                }
+            }
+            if !rows.is_empty() {
+                self.writes.write_rows(dispatchers, rows);
+            }
+        }
+    }
+
+    /// Statuses that cannot be sent are left to the periodic resend.
+    async fn report(&mut self) {
+        while self.due.any(Output::Status) || self.blocker.is_some() {
+            let mut statuses = Vec::new();
+            while statuses.len() < BATCH
+                && let Some((_, dispatcher)) = self.pop(Output::Status)
+            {
+                statuses.extend(dispatcher.poll_status());
+            }
+            let blockers = self.blocker.take().into_iter().collect();
+            self.shared
+                .report(Reports { epoch: self.shared.epoch, statuses, blockers, failure: None })
+                .await;
+        }
+    }
+}

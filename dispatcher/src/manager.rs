@@ -1,0 +1,178 @@
+//! The entry point: routes a maintainer's orders to the lanes, and reports the first failure.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use tiderace_common::{
+    Changefeed, Error, EventService, MaintainerEpoch, NodeId, Orders, Reports, Result, Sink,
+    Transport, Ts,
+};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use crate::lane::{Lane, LaneOrders};
+
+const FAILURE_RESEND_INTERVAL: Duration = Duration::from_secs(1);
+const LANE_QUEUE_DEPTH: usize = 16;
+
+/// Tuning for a [`DispatcherManager`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DispatcherOptions {
+    /// The tasks that the dispatchers are spread over. One per core is enough.
+    pub lanes: usize,
+    /// Counts the row changes that the sink has confirmed. Keep a clone to read it.
+    pub rows_written: Arc<AtomicU64>,
+}
+
+impl Default for DispatcherOptions {
+    fn default() -> Self {
+        Self { lanes: 2, rows_written: Arc::default() }
+    }
+}
+
+/// Runs one changefeed's dispatchers on this node, for one maintainer.
+pub struct DispatcherManager {
+    shared: Arc<Shared>,
+    events: Arc<dyn EventService>,
+    orders: mpsc::Receiver<Orders>,
+}
+
+pub(crate) struct Shared {
+    pub changefeed: Arc<Changefeed>,
+    pub epoch: MaintainerEpoch,
+    pub sink: Arc<dyn Sink>,
+    pub options: DispatcherOptions,
+    maintainer: NodeId,
+    transport: Arc<dyn Transport>,
+    failure: OnceLock<Error>,
+    failed: CancellationToken,
+}
+
+impl DispatcherManager {
+    /// Starts listening for the orders of the maintainer that has `epoch` and runs on the node `maintainer`.
+    pub fn new(
+        changefeed: Arc<Changefeed>,
+        (maintainer, epoch): (NodeId, MaintainerEpoch),
+        events: Arc<dyn EventService>,
+        sink: Arc<dyn Sink>,
+        transport: Arc<dyn Transport>,
+        options: DispatcherOptions,
+    ) -> Self {
+        let orders = transport.listen_for_orders(&changefeed.id);
+        let (failure, failed) = (OnceLock::new(), CancellationToken::new());
+        let shared =
+            Shared { changefeed, epoch, sink, options, maintainer, transport, failure, failed };
+        Self { shared: Arc::new(shared), events, orders }
+    }
+
+    /// Runs until `stop`. Running writes then get ten seconds to end, and the maintainer is told how far they got.
+    ///
+    /// After a failure no new write begins, and the failure is reported to the maintainer until `stop`.
+    /// The caller closes the sink afterwards.
+    pub async fn run(mut self, stop: CancellationToken) {
+        let shared = self.shared.clone();
+        let mut lanes = JoinSet::new();
+        tokio::select! {
+            biased;
+            () = stop.cancelled() => {}
+            () = shared.failed.cancelled() => {}
+            error = self.serve(&mut lanes) => shared.fail(error),
+        }
+        loop {
+            if let Some(failure) = shared.failure.get().cloned() {
+                let (statuses, blockers) = (Vec::new(), Vec::new());
+                shared
+                    .report(Reports {
+                        epoch: shared.epoch,
+                        statuses,
+                        blockers,
+                        failure: Some(failure),
+                    })
+                    .await;
+            }
+            if stop.run_until_cancelled(sleep(FAILURE_RESEND_INTERVAL)).await.is_none() {
+                break;
+            }
+        }
+        while lanes.join_next().await.is_some() {}
+    }
+
+    /// The lanes stop when this is dropped, which closes their queues.
+    async fn serve(&mut self, lanes: &mut JoinSet<()>) -> Error {
+        let shared = self.shared.clone();
+        let mut queues = Vec::new();
+        for _ in 0..shared.options.lanes.max(1) {
+            let connection = match self.events.connect(shared.changefeed.clone()).await {
+                Ok(connection) => connection,
+                Err(error) => return error,
+            };
+            let (queue, orders) = mpsc::channel(LANE_QUEUE_DEPTH);
+            lanes.spawn(Lane::new(shared.clone()).run(orders, connection));
+            queues.push(queue);
+        }
+        let (checkpoint, checkpoints) = watch::channel(Ts::ZERO);
+        let ended = tokio::select! {
+            biased;
+            ended = self.route(&queues, checkpoint) => ended,
+            ended = write_checkpoints(&*shared.sink, checkpoints) => ended,
+            Some(Err(error)) = lanes.join_next() => Err(Error::unavailable(format_args!("a lane ended: {error}"))),
+        };
+        ended.err().unwrap_or_else(|| {
+            Error::unavailable("the mailbox for the maintainer's orders was closed")
+        })
+    }
+
+    async fn route(
+        &mut self,
+        lanes: &[mpsc::Sender<LaneOrders>],
+        checkpoint: watch::Sender<Ts>,
+    ) -> Result<()> {
+        while let Some(batch) = self.orders.recv().await {
+            if batch.epoch != self.shared.epoch {
+                continue;
+            }
+            if batch.checkpoint > *checkpoint.borrow() {
+                checkpoint.send_replace(batch.checkpoint);
+            }
+            let mut shares = vec![Vec::new(); lanes.len()];
+            for (id, order) in batch.orders {
+                shares[(id.0 % lanes.len() as u64) as usize].push((id, order));
+            }
+            for (lane, share) in lanes.iter().zip(shares).filter(|(_, share)| !share.is_empty()) {
+                // A lane waits for nothing that can hang, so its queue empties. It is closed only after a failure.
+                lane.send((batch.start_floor, share))
+                    .await
+                    .map_err(|_| Error::unavailable("a lane has stopped"))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn write_checkpoints(sink: &dyn Sink, mut checkpoints: watch::Receiver<Ts>) -> Result<()> {
+    while checkpoints.changed().await.is_ok() {
+        let checkpoint = *checkpoints.borrow_and_update();
+        sink.write_checkpoint(checkpoint).await?;
+    }
+    Ok(())
+}
+
+impl Shared {
+    /// Stops every lane. The first failure is the one reported.
+    pub(crate) fn fail(&self, error: Error) {
+        self.failure.get_or_init(|| error);
+        self.failed.cancel();
+    }
+
+    pub(crate) async fn report(&self, reports: Reports) {
+        if let Err(error) =
+            self.transport.send_reports(&self.maintainer, &self.changefeed.id, reports).await
+        {
+            tracing::debug!(changefeed = %self.changefeed.id, %error, "a report was not sent");
+        }
+    }
+}

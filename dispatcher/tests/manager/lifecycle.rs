@@ -1,0 +1,63 @@
+//! Starting, stopping and failing.
+
+use tiderace_common::*;
+
+use crate::rig::{EPOCH, Rig, TABLE, rows, start, status};
+
+#[tokio::test(start_paused = true)]
+async fn ledger_raises_the_start_and_never_lowers_it() {
+    for (ledger, from) in
+        [(Position::dml(Ts(9)), Position::dml(Ts(9))), (Position::dml(Ts(1)), Position::ddl(Ts(1)))]
+    {
+        let mut rig = Rig::new();
+        *rig.sink.ledger.lock().unwrap() = Some(ledger);
+        assert_eq!(rig.order(start()).await, [status(from, Stage::Running)]);
+        assert_eq!(rig.requests(), [Request::Register { span: Span::whole(TABLE), from }]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn stopped_is_said_only_when_no_write_runs_and_none_follows() {
+    let mut rig = Rig::running().await;
+    for event in [rows(11), rows(12), Event::Resolved(Ts(15))] {
+        rig.emit(event).await;
+    }
+    assert_eq!(rig.order(Order::Stop).await, [status(Position::ddl(Ts(1)), Stage::Running)]);
+    assert_eq!(rig.end_write(Ok(())).await, [status(Position::dml(Ts(11)), Stage::Stopped)]);
+    assert_eq!(rig.sink.writes(), ["rows 11"]);
+    assert_eq!(rig.requests().pop(), Some(Request::Remove));
+}
+
+#[tokio::test(start_paused = true)]
+async fn start_that_arrives_after_its_stop_is_refused() {
+    let mut rig = Rig::new();
+    rig.order(Order::Stop).await;
+    rig.order(Order::Forget).await;
+    assert_eq!(rig.order(start()).await[0].stage, Stage::Stopped);
+    rig.order_as(EPOCH, DispatcherId(2), Order::Forget).await;
+    assert_eq!(rig.order(start()).await, []);
+    assert_eq!(rig.requests(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn failed_write_moves_nothing_and_is_reported() {
+    let mut rig = Rig::running().await;
+    for event in [rows(11), rows(12)] {
+        rig.emit(event).await;
+    }
+    assert_eq!(rig.end_write(Err(Error::unavailable("gone"))).await, []);
+    assert_eq!(
+        (rig.failure(), rig.sink.writes()),
+        (Some(Error::unavailable("gone")), vec!["rows 11".into()])
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn running_write_ends_and_is_reported_when_the_manager_stops() {
+    let mut rig = Rig::running().await;
+    rig.emit(rows(11)).await;
+    rig.stop.cancel();
+    rig.statuses().await;
+    assert_eq!(rig.end_write(Ok(())).await, [status(Position::dml(Ts(11)), Stage::Stopped)]);
+    assert!(rig.orders.is_closed() && rig.failure().is_none());
+}

@@ -1,0 +1,8 @@
+//! Dispatchers against a mock event service and transport, on a paused clock.
+
+#![allow(clippy::unwrap_used)]
+
+mod barriers;
+mod lifecycle;
+mod rig;
+mod stream;
