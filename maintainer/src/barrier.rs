@@ -1,0 +1,141 @@
+//! Brings dispatchers through the DDL and syncpoints that concern more than one of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tiderace_common::{Barrier, DispatcherId, Order, Position, Scope, Stage, Status, TableId, Ts};
+
+use crate::spans::{Outbox, Spans};
+
+/// The barriers that some dispatcher stands at. All of it can be rebuilt from statuses.
+#[derive(Default)]
+pub(crate) struct Barriers {
+    open: BTreeMap<Position, Gathering>,
+    /// The barriers for which an order may be due.
+    stale: BTreeSet<Position>,
+}
+
+struct Gathering {
+    scope: Scope,
+    arrived: BTreeMap<TableId, Arrival>,
+    /// The one dispatcher that may write it.
+    writer: Option<DispatcherId>,
+    written: bool,
+}
+
+struct Arrival {
+    id: DispatcherId,
+    /// Whether its Write or Pass has been sent since the last resend.
+    ordered: bool,
+}
+
+impl Barriers {
+    /// Follows a table's owner from one status to the next. `None` means that the table has left the set.
+    pub(crate) fn track(&mut self, table: TableId, before: &Status, after: Option<&Status>) {
+        let (left, reached) = (barrier_of(before), after.and_then(barrier_of));
+        if left.map(|barrier| barrier.position) == reached.map(|barrier| barrier.position) {
+            return;
+        }
+        if let Some(Barrier { position, .. }) = left
+            && let Some(gathering) = self.open.get_mut(position)
+        {
+            gathering.arrived.remove(&table);
+            if gathering.arrived.is_empty() {
+                self.open.remove(position);
+            } else if !gathering.written {
+                self.stale.insert(*position);
+            }
+        }
+        // A dispatcher that is Writing without having waited writes a DDL that concerns it alone.
+        if let Some(Status { id, stage: Stage::Waiting(Barrier { position, scope }), .. }) = after {
+            let new = || Gathering {
+                scope: scope.clone(),
+                arrived: BTreeMap::new(),
+                writer: None,
+                written: false,
+            };
+            self.open
+                .entry(*position)
+                .or_insert_with(new)
+                .arrived
+                .insert(table, Arrival { id: *id, ordered: false });
+            self.stale.insert(*position);
+        }
+    }
+
+    /// Something has changed that any barrier may depend on.
+    pub(crate) fn reconsider(&mut self) {
+        self.stale.extend(self.open.keys());
+    }
+
+    pub(crate) fn resend(&mut self) {
+        self.open
+            .values_mut()
+            .flat_map(|gathering| gathering.arrived.values_mut())
+            .for_each(|it| it.ordered = false);
+        self.reconsider();
+    }
+
+    /// Orders what is due, given that the table set reflects every DDL up to `applied`.
+    pub(crate) fn order(&mut self, spans: &Spans, applied: Ts, outbox: &mut Outbox) {
+        for position in std::mem::take(&mut self.stale) {
+            let Some(gathering) = self.open.get_mut(&position) else { continue };
+            gathering.written = gathering.written || gathering.is_written(position, spans, applied);
+            if gathering.written {
+                gathering.order_passes(position, applied, outbox);
+            } else {
+                gathering.order_write(position, spans, applied, outbox);
+            }
+        }
+    }
+}
+
+impl Gathering {
+    /// One participant past the barrier proves it written. So does one that has been dropped since.
+    fn is_written(&self, position: Position, spans: &Spans, applied: Ts) -> bool {
+        match &self.scope {
+            Scope::All => spans.highest() >= Some(position),
+            Scope::Tables(tables) => tables.iter().any(|table| match spans.get(*table) {
+                Some(placement) => placement.status.flushed >= position,
+                None => Position::ddl(applied) >= position,
+            }),
+        }
+    }
+
+    fn order_passes(&mut self, position: Position, applied: Ts, outbox: &mut Outbox) {
+        // Until its table changes are applied, a waiter may be one that the barrier drops, and that is never passed.
+        let may_drop = self.scope.includes(TableId::TRIGGER) && applied < position.ts;
+        for (table, arrival) in &mut self.arrived {
+            if (!may_drop || *table == TableId::TRIGGER)
+                && !std::mem::replace(&mut arrival.ordered, true)
+            {
+                outbox.push((arrival.id, Order::Pass(position)));
+            }
+        }
+    }
+
+    fn order_write(&mut self, position: Position, spans: &Spans, applied: Ts, outbox: &mut Outbox) {
+        if self.writer.is_none() {
+            let is_complete = match &self.scope {
+                Scope::Tables(tables) => self.arrived.len() == tables.len(),
+                Scope::All => {
+                    self.arrived.len() == spans.len() && applied >= position.prev().checkpoint()
+                }
+            };
+            let first = self.arrived.get(&TableId::TRIGGER).or(self.arrived.values().next());
+            self.writer = first.filter(|_| is_complete).map(|arrival| arrival.id);
+        }
+        if let Some(writer) = self.writer
+            && let Some(arrival) = self.arrived.values_mut().find(|arrival| arrival.id == writer)
+            && !std::mem::replace(&mut arrival.ordered, true)
+        {
+            outbox.push((writer, Order::Write(position)));
+        }
+    }
+}
+
+fn barrier_of(status: &Status) -> Option<&Barrier> {
+    match &status.stage {
+        Stage::Waiting(barrier) | Stage::Writing(barrier) => Some(barrier),
+        Stage::Running | Stage::Stopped => None,
+    }
+}
