@@ -1,1 +1,16 @@
 //! Change data capture for TiDB.
+//!
+//! This crate wires the others together. [`Run`] replicates one cluster to one or more sinks from a single process,
+//! with its checkpoints in a local directory; it is what `cdc run` does.
+
+mod config;
+mod feed;
+mod node;
+mod plan;
+mod run;
+
+pub use config::{ChangefeedConfig, parse_duration};
+pub use feed::{FeedState, FeedStatus};
+pub use run::{Run, RunOptions};
+pub use tiderace_common::{Error, ErrorKind, Result, Ts};
+pub use tiderace_tikv::Tls;

@@ -1,0 +1,129 @@
+//! What goes to stderr: the log, and on a terminal a live line per changefeed below it.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use tiderace::{FeedState, FeedStatus, Run};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+const REFRESH: Duration = Duration::from_secs(1);
+/// The refreshes between two log lines about a changefeed that is held up, and about one that is not.
+const LOG_TROUBLE_EVERY: u32 = 10;
+const LOG_PROGRESS_EVERY: u32 = 60;
+
+pub(crate) struct Display {
+    lines: MultiProgress,
+}
+
+/// Writes to stderr without tearing the live lines.
+struct LogWriter(MultiProgress);
+
+impl Display {
+    pub(crate) fn install(level: Level) -> Self {
+        let lines = MultiProgress::new();
+        let writer = lines.clone();
+        let log = tracing_subscriber::fmt::layer()
+            .with_target(false)
+            .with_ansi(io::stderr().is_terminal())
+            .with_writer(move || LogWriter(writer.clone()));
+        // A dependency's debug output could quote a password or a row.
+        let targets = Targets::new()
+            .with_default(level.min(Level::WARN))
+            .with_targets([("tiderace", level), ("cdc", level)]);
+        tracing_subscriber::registry().with(log).with(targets).init();
+        Self { lines }
+    }
+
+    /// Replicates, and shows how it goes.
+    pub(crate) async fn follow(
+        &self,
+        run: Run,
+        stop: impl Future<Output = ()>,
+    ) -> tiderace::Result<()> {
+        let statuses = run.monitor();
+        if io::stdout().is_terminal()
+            && statuses().iter().any(|status| status.id.as_str().starts_with("stdout"))
+        {
+            // Rows and live lines would overwrite each other.
+            self.lines.set_draw_target(ProgressDrawTarget::hidden());
+        }
+        let outcome = tokio::select! {
+            outcome = run.replicate(stop) => outcome,
+            never = self.refresh(&statuses) => never,
+        };
+        for status in statuses() {
+            tracing::info!(changefeed = %status.id, checkpoint = %status.checkpoint, rows = status.rows_written, "ended");
+        }
+        outcome
+    }
+
+    async fn refresh<T>(&self, statuses: &impl Fn() -> Vec<FeedStatus>) -> T {
+        let style = ProgressStyle::with_template("{wide_msg}")
+            .unwrap_or_else(|_| ProgressStyle::default_spinner());
+        let line = |_| (self.lines.add(ProgressBar::no_length().with_style(style.clone())), 0, 0);
+        let mut lines: Vec<_> = statuses().iter().map(line).collect();
+        let mut refreshes = 0_u32;
+        loop {
+            let began = Instant::now();
+            tokio::time::sleep(REFRESH).await;
+            refreshes = refreshes.wrapping_add(1);
+            for (status, (line, rows_before, troubled_for)) in statuses().iter().zip(&mut lines) {
+                let rows =
+                    status.rows_written - std::mem::replace(rows_before, status.rows_written);
+                let summary = summary(status, rows as f64 / began.elapsed().as_secs_f64());
+                match trouble(status) {
+                    Some(trouble) => {
+                        if *troubled_for % LOG_TROUBLE_EVERY == 0 {
+                            tracing::warn!(changefeed = %status.id, checkpoint = %status.checkpoint, "{trouble}");
+                        }
+                        *troubled_for += 1;
+                        line.set_message(format!("{}  {summary}  {trouble}", status.id));
+                    }
+                    None => {
+                        if self.lines.is_hidden() && refreshes.is_multiple_of(LOG_PROGRESS_EVERY) {
+                            tracing::info!(changefeed = %status.id, checkpoint = %status.checkpoint, "{summary}");
+                        }
+                        *troubled_for = 0;
+                        line.set_message(format!(
+                            "{}  {summary}  checkpoint {}",
+                            status.id, status.checkpoint
+                        ));
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn summary(status: &FeedStatus, rate: f64) -> String {
+    format!(
+        "lag {:.1}s  {} rows/s  {} tables",
+        status.lag.as_secs_f64(),
+        HumanCount(rate.round() as u64),
+        status.tables
+    )
+}
+
+fn trouble(status: &FeedStatus) -> Option<String> {
+    match (&status.state, &status.blocker) {
+        (FeedState::Failed(error), _) => Some(format!("failed: {error}")),
+        (FeedState::Running | FeedState::Retrying(_), Some(blocker)) => {
+            Some(format!("stalled: {blocker}"))
+        }
+        (FeedState::Retrying(error), None) => Some(format!("retrying: {error}")),
+        _ => None,
+    }
+}
+
+impl Write for LogWriter {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        self.0.suspend(|| io::stderr().write_all(line)).map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stderr().flush()
+    }
+}

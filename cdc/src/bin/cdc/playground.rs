@@ -1,0 +1,75 @@
+//! `cdc playground`.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use tiderace::{Run, RunOptions, parse_duration};
+use tiderace_testbed::cluster::{Cluster, ClusterOptions};
+use tiderace_testbed::tidb::{Tidb, TidbOptions};
+use tiderace_testbed::workload::{self, WorkloadOptions};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::display::Display;
+
+/// Ten times TiKV's pace, so that changes show as they are made.
+const RESOLVED_TS_INTERVAL: Duration = Duration::from_millis(100);
+/// How long the sink gets for the workload's last changes.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// How long the workload runs; 0s is until interrupted.
+    #[arg(long, default_value = "5s", value_parser = parse_duration, value_name = "DURATION")]
+    duration: Duration,
+    /// Where to write: mysql://, tidb://, stdout:// or blackhole://.
+    #[arg(long, default_value = "stdout://?protocol=canal-json", value_name = "URI")]
+    sink_uri: String,
+}
+
+pub(crate) async fn run(
+    args: Args,
+    display: &Display,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
+    let options =
+        ClusterOptions { resolved_ts_interval: RESOLVED_TS_INTERVAL, ..ClusterOptions::default() };
+    let tidb = Tidb::bootstrap(Cluster::start(options).await?, TidbOptions::default()).await?;
+    let data_dir = tempfile::TempDir::with_prefix("tiderace-playground-")
+        .context("cannot make a data directory")?;
+    let mut options =
+        RunOptions::new(vec![tidb.cluster().pd_url()], vec![args.sink_uri], data_dir.path().into());
+    options.checkpoint_interval = RESOLVED_TS_INTERVAL;
+    let Some(run) = stop.run_until_cancelled(Run::start(options)).await.transpose()? else {
+        return Ok(());
+    };
+    tracing::info!(pd = tidb.cluster().pd_url(), "a small shop trades on a stand-in TiDB cluster");
+
+    let statuses = run.monitor();
+    let trade = async {
+        trade_for(&tidb, args.duration).await?;
+        let end = tidb.cluster().now();
+        let caught_up = async {
+            while statuses().iter().any(|status| status.checkpoint < end) {
+                sleep(RESOLVED_TS_INTERVAL).await;
+            }
+        };
+        timeout(CATCH_UP_TIMEOUT, caught_up)
+            .await
+            .context("the sink did not take the last changes in time")
+    };
+    let mut traded = None;
+    display.follow(run, async { traded = stop.run_until_cancelled(trade).await }).await?;
+    traded.unwrap_or(Ok(()))
+}
+
+async fn trade_for(tidb: &Tidb, duration: Duration) -> anyhow::Result<()> {
+    let closing = CancellationToken::new();
+    let mut trading =
+        std::pin::pin!(workload::run(tidb, WorkloadOptions::default(), closing.clone()));
+    tokio::select! {
+        outcome = &mut trading => return Ok(outcome?),
+        () = sleep(duration), if !duration.is_zero() => closing.cancel(),
+    }
+    Ok(trading.await?)
+}

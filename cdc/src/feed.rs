@@ -1,0 +1,239 @@
+//! Keeps one changefeed running: a maintainer and its dispatchers, restarted after a failure that can pass.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use tiderace_common::{Blocker, Changefeed, ChangefeedId, Error, Result, Sink, Ts};
+use tiderace_dispatcher::{DispatcherManager, DispatcherOptions};
+use tiderace_maintainer::{Maintainer, MaintainerOptions, Progress};
+use tiderace_sink::{SinkConfig, SinkContext};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::node::Node;
+
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// One changefeed at one moment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct FeedStatus {
+    /// Its name.
+    pub id: ChangefeedId,
+    /// Whether it runs.
+    pub state: FeedState,
+    /// Every change up to here is durable in the sink, and a restart resumes here.
+    pub checkpoint: Ts,
+    /// How far the sink is behind PD's clock.
+    pub lag: Duration,
+    /// The physical tables that it replicates.
+    pub tables: usize,
+    /// The row changes written since the process started.
+    pub rows_written: u64,
+    /// What holds the checkpoint, while it stands still.
+    pub blocker: Option<Blocker>,
+}
+
+/// The life of a changefeed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FeedState {
+    /// It replicates.
+    Running,
+    /// It failed, and its checkpoint has not moved since. It is tried again.
+    Retrying(Error),
+    /// It has been given up. Its checkpoint is kept.
+    Failed(Error),
+    /// It has reached its target ts.
+    Finished,
+    /// It was asked to stop.
+    Stopped,
+}
+
+pub(crate) struct Feed {
+    pub changefeed: Arc<Changefeed>,
+    pub start: Ts,
+    sink: (SinkConfig, SinkContext),
+    options: MaintainerOptions,
+    /// How long it is retried while its checkpoint stands still.
+    patience: Duration,
+    progress: watch::Sender<Progress>,
+    /// With the checkpoint at which the state was entered.
+    state: watch::Sender<(FeedState, Ts)>,
+    rows_written: Arc<AtomicU64>,
+}
+
+impl Feed {
+    pub(crate) fn new(
+        changefeed: Changefeed,
+        start: Ts,
+        sink: (SinkConfig, SinkContext),
+        options: MaintainerOptions,
+        patience: Duration,
+    ) -> Self {
+        let (progress, state) =
+            (watch::Sender::default(), watch::Sender::new((FeedState::Running, start)));
+        Self {
+            changefeed: Arc::new(changefeed),
+            start,
+            sink,
+            options,
+            patience,
+            progress,
+            state,
+            rows_written: Arc::default(),
+        }
+    }
+
+    pub(crate) fn checkpoint(&self) -> Ts {
+        self.progress.borrow().checkpoint.max(self.start)
+    }
+
+    pub(crate) fn status(&self, now: Ts) -> FeedStatus {
+        let (checkpoint, progress) = (self.checkpoint(), self.progress.borrow().clone());
+        let state = match self.state.borrow().clone() {
+            (FeedState::Retrying(_), since) if checkpoint > since => FeedState::Running,
+            (state, _) => state,
+        };
+        FeedStatus {
+            id: self.changefeed.id.clone(),
+            state,
+            checkpoint,
+            lag: now.since(progress.flushed.max(checkpoint)),
+            tables: progress.tables,
+            rows_written: self.rows_written.load(Ordering::Relaxed),
+            blocker: progress.blocker,
+        }
+    }
+
+    pub(crate) async fn open_sink(&self) -> Result<Arc<dyn Sink>> {
+        let (config, context) = &self.sink;
+        config
+            .open(context.clone())
+            .await
+            .map_err(|error| error.context(format_args!("sink {config}")))
+    }
+
+    /// Runs until `stop`, the target ts or a failure that is given up on, and says which.
+    pub(crate) async fn run(
+        &self,
+        node: &Node,
+        sink: Arc<dyn Sink>,
+        stop: &CancellationToken,
+    ) -> FeedState {
+        let id = &self.changefeed.id;
+        let state = match self.retry(node, sink, stop).await {
+            Ok(())
+                if self.changefeed.target_ts.is_some_and(|target| self.checkpoint() >= target) =>
+            {
+                FeedState::Finished
+            }
+            Ok(()) => FeedState::Stopped,
+            Err(error) => {
+                tracing::error!(changefeed = %id, checkpoint = %self.checkpoint(), "failed: {error}");
+                FeedState::Failed(error)
+            }
+        };
+        self.state.send_replace((state.clone(), self.checkpoint()));
+        state
+    }
+
+    async fn retry(
+        &self,
+        node: &Node,
+        sink: Arc<dyn Sink>,
+        stop: &CancellationToken,
+    ) -> Result<()> {
+        let mut outcome = self.serve_term(node, sink, stop).await;
+        let (mut stuck_at, mut stuck_since, mut pause) =
+            (self.checkpoint(), Instant::now(), FIRST_RETRY);
+        while let Err(error) = outcome {
+            if self.checkpoint() > stuck_at {
+                (stuck_at, stuck_since, pause) = (self.checkpoint(), Instant::now(), FIRST_RETRY);
+            }
+            if !error.is_retryable() {
+                return Err(error);
+            }
+            if stuck_since.elapsed() >= self.patience {
+                return Err(error.context(format_args!(
+                    "no progress for {}s",
+                    stuck_since.elapsed().as_secs()
+                )));
+            }
+            tracing::warn!(changefeed = %self.changefeed.id, "restarting from {stuck_at} in {pause:?}: {error}");
+            self.state.send_replace((FeedState::Retrying(error), stuck_at));
+            let reopen = async {
+                sleep(pause).await;
+                self.open_sink().await
+            };
+            outcome = match stop.run_until_cancelled(reopen).await {
+                Some(Ok(sink)) => self.serve_term(node, sink, stop).await,
+                Some(Err(error)) => Err(error),
+                None => Ok(()),
+            };
+            pause = LONGEST_RETRY.min(pause * 2);
+        }
+        Ok(())
+    }
+
+    async fn serve_term(
+        &self,
+        node: &Node,
+        sink: Arc<dyn Sink>,
+        stop: &CancellationToken,
+    ) -> Result<()> {
+        let outcome = self.replicate(node, sink.clone(), stop).await;
+        if timeout(CLOSE_TIMEOUT, sink.close()).await.is_err() {
+            tracing::warn!(changefeed = %self.changefeed.id, "the sink did not close in time");
+        }
+        outcome
+    }
+
+    async fn replicate(
+        &self,
+        node: &Node,
+        sink: Arc<dyn Sink>,
+        stop: &CancellationToken,
+    ) -> Result<()> {
+        let (services, changefeed) = (&node.services, &self.changefeed);
+        let term = services.metadata.begin_term(&changefeed.id, self.start).await?;
+        let mut options = DispatcherOptions::default();
+        (options.lanes, options.rows_written) = (node.cores, self.rows_written.clone());
+        let (transport, events) = (services.transport.clone(), node.events.clone());
+        let dispatchers = DispatcherManager::new(
+            changefeed.clone(),
+            (transport.node(), term.epoch),
+            events,
+            sink,
+            transport,
+            options,
+        );
+        let maintainer = Maintainer::new(
+            changefeed.clone(),
+            term,
+            services.clone(),
+            self.options.clone(),
+            self.progress.clone(),
+        );
+
+        // Each stops when the other has ended. On `stop` the dispatchers go first, so their last reports are saved.
+        let (stop_dispatchers, stop_maintainer) = (stop.child_token(), CancellationToken::new());
+        let (maintainer_ended, dispatchers_ended) =
+            (stop_dispatchers.clone().drop_guard(), stop_maintainer.clone().drop_guard());
+        let dispatching = tokio::spawn(async move {
+            let _ended = dispatchers_ended;
+            dispatchers.run(stop_dispatchers).await;
+        });
+        let outcome = maintainer.run(stop_maintainer).await;
+        drop(maintainer_ended);
+        outcome.and(
+            dispatching.await.map_err(|error| {
+                Error::unavailable(format_args!("the dispatchers ended: {error}"))
+            }),
+        )
+    }
+}

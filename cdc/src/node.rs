@@ -1,0 +1,74 @@
+//! What all changefeeds of a process share: the upstream's clients and the stores.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use tiderace_cluster::LocalTransport;
+use tiderace_common::{EventService, MemoryBudget, MetadataStore, Result};
+use tiderace_eventservice::{BrokerOptions, EventBroker};
+use tiderace_eventstore::SegmentStore;
+use tiderace_maintainer::Services;
+use tiderace_schemastore::SchemaHistory;
+use tiderace_tikv::TikvCluster;
+
+/// How the process's memory budget is cut. What is left over is for the sinks' statements and network buffers.
+#[derive(Clone, Copy)]
+pub(crate) struct MemoryShares {
+    /// Uncommitted rows.
+    pub puller: usize,
+    /// Committed rows that are not on disk.
+    pub event_store: usize,
+    /// Decoded rows on their way to the sinks, of all changefeeds together.
+    pub changefeeds: usize,
+}
+
+impl MemoryShares {
+    pub(crate) fn of(total: usize) -> Self {
+        Self { puller: total / 4, event_store: total / 8 * 3, changefeeds: total / 4 }
+    }
+}
+
+pub(crate) struct Node {
+    pub services: Services,
+    pub events: Arc<dyn EventService>,
+    pub cores: usize,
+    schemas: Arc<SchemaHistory>,
+}
+
+impl Node {
+    /// `name` stands where a server has its advertise address.
+    pub(crate) async fn start(
+        name: &str,
+        cluster: &TikvCluster,
+        metadata: Arc<dyn MetadataStore>,
+        directory: &Path,
+        memory: MemoryShares,
+    ) -> Result<Self> {
+        let store_options = tiderace_eventstore::Options::new(directory.join("events"))
+            .memory(MemoryBudget::new(memory.event_store));
+        let store = Arc::new(SegmentStore::open(cluster.change_source(), store_options)?);
+        let schema_options = tiderace_schemastore::Options::new(name);
+        let schemas = SchemaHistory::open(
+            cluster.pd(),
+            cluster.snapshot_reader(),
+            cluster.change_source(),
+            schema_options,
+        );
+        let schemas = Arc::new(schemas.await?);
+
+        let cores = tokio::runtime::Handle::current().metrics().num_workers();
+        let mut broker_options = BrokerOptions::default();
+        // A scan that reads the disk leaves its core to another.
+        broker_options.scan_workers = 2 * cores;
+        let events = Arc::new(EventBroker::new(store, schemas.clone(), broker_options));
+        let transport = Arc::new(LocalTransport::new(name.into()));
+        let services = Services { pd: cluster.pd(), schemas: schemas.clone(), metadata, transport };
+        Ok(Self { services, events, cores, schemas })
+    }
+
+    pub(crate) async fn close(&self) {
+        if let Err(error) = self.schemas.close().await {
+            tracing::warn!(%error, "the schema store's GC keeper stays in PD until it expires");
+        }
+    }
+}

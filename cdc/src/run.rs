@@ -1,0 +1,307 @@
+//! Replication from one process, with no server and no etcd.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+use tiderace_cluster::DataDir;
+use tiderace_common::{Changefeed, Error, MemoryBudget, Result, Sink, Ts};
+use tiderace_maintainer::{GcHold, MaintainerOptions};
+use tiderace_sink::{SinkConfig, SinkContext};
+use tiderace_tikv::{TikvCluster, Tls};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::feed::Feed;
+use crate::node::{MemoryShares, Node};
+use crate::{ChangefeedConfig, FeedState, FeedStatus, plan};
+
+/// How often the GC hold follows the checkpoints, unless its TTL asks for more.
+const GC_HOLD_INTERVAL: Duration = Duration::from_secs(5);
+/// How often a slow start says what it is waiting for.
+const START_NOTICE_INTERVAL: Duration = Duration::from_secs(5);
+
+/// What a [`Run`] replicates. Start from [`RunOptions::new`] and set the fields that differ.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct RunOptions {
+    /// PD's client URLs.
+    pub pd_urls: Vec<String>,
+    /// TLS to PD and TiKV.
+    pub tls: Option<Tls>,
+    /// One changefeed each. They share the stores.
+    pub sink_uris: Vec<String>,
+    /// Holds the checkpoints, and changes that wait for a sink. Locked while the run lives.
+    pub data_dir: PathBuf,
+    /// The settings of every changefeed.
+    pub config: ChangefeedConfig,
+    /// Where a changefeed with no checkpoint starts. The default is now.
+    pub start_ts: Option<Ts>,
+    /// Where the changefeeds finish.
+    pub target_ts: Option<Ts>,
+    /// How long the upstream's GC is held after the process has gone.
+    pub gc_ttl: Duration,
+    /// The zone in which encoders write TIMESTAMP values.
+    pub time_zone: TimeZone,
+    /// The bytes of rows that may be buffered in memory. The rest waits on disk or upstream.
+    pub memory_budget: usize,
+    /// The least time between two saves of a checkpoint.
+    pub checkpoint_interval: Duration,
+}
+
+impl RunOptions {
+    /// The defaults of `cdc run`.
+    pub fn new(pd_urls: Vec<String>, sink_uris: Vec<String>, data_dir: PathBuf) -> Self {
+        Self {
+            pd_urls,
+            tls: None,
+            sink_uris,
+            data_dir,
+            config: ChangefeedConfig::default(),
+            start_ts: None,
+            target_ts: None,
+            gc_ttl: Duration::from_secs(24 * 3600),
+            time_zone: TimeZone::system(),
+            memory_budget: 1 << 30,
+            checkpoint_interval: Duration::from_secs(1),
+        }
+    }
+
+    /// Everything that can be checked without the network.
+    fn changefeeds(&self) -> Result<Vec<(Changefeed, SinkConfig)>> {
+        if self.sink_uris.is_empty() {
+            return Err(Error::invalid("there is no sink URI"));
+        }
+        let sinks = self
+            .sink_uris
+            .iter()
+            .map(|uri| SinkConfig::parse(uri, &self.config.sink))
+            .collect::<Result<Vec<_>>>()?;
+        // An equal share each, so that a slow changefeed cannot starve another.
+        let share = MemoryShares::of(self.memory_budget).changefeeds / sinks.len();
+        let changefeed = |(name, sink): (_, SinkConfig)| {
+            let mut changefeed = self.config.changefeed(name)?;
+            (changefeed.atomicity, changefeed.target_ts) = (sink.atomicity(), self.target_ts);
+            changefeed.memory_quota = changefeed.memory_quota.min(share);
+            Ok((changefeed, sink))
+        };
+        plan::names(sinks.iter().map(SinkConfig::destination))?
+            .into_iter()
+            .zip(sinks)
+            .map(changefeed)
+            .collect()
+    }
+
+    fn feed(&self, run_id: &str, changefeed: Changefeed, sink: SinkConfig, start: Ts) -> Feed {
+        let mut context = SinkContext::new(run_id, changefeed.id.clone());
+        (context.time_zone, context.bdr_mode) = (self.time_zone.clone(), changefeed.bdr_mode);
+        context.syncpoint_retention = self.config.sync_point_retention;
+        let mut options = MaintainerOptions::default();
+        options.save_interval = self.checkpoint_interval;
+        Feed::new(
+            changefeed,
+            start,
+            (sink, context),
+            options,
+            self.config.changefeed_error_stuck_duration,
+        )
+    }
+}
+
+/// Changefeeds that are ready to replicate: their settings are checked, their sinks open and GC is held.
+pub struct Run {
+    node: Arc<Node>,
+    feeds: Vec<Arc<Feed>>,
+    sinks: Vec<Arc<dyn Sink>>,
+    hold: GcHold,
+    hold_interval: Duration,
+    /// PD's time when it was last read, so that lag does not depend on this machine's clock.
+    clock: watch::Sender<(Ts, Instant)>,
+}
+
+impl Run {
+    /// Checks and opens everything, and saves the start ts of each new changefeed.
+    pub async fn start(options: RunOptions) -> Result<Self> {
+        let changefeeds = options.changefeeds()?;
+        let directory = Arc::new(DataDir::open(&options.data_dir)?);
+        let (id, saved) = (directory.id(), directory.checkpoints());
+        let memory = MemoryShares::of(options.memory_budget);
+        let upstream = tiderace_tikv::Options::new(&options.pd_urls)
+            .tls(options.tls.clone())
+            .memory(MemoryBudget::new(memory.puller))
+            .spill_dir(options.data_dir.join("spill"));
+        let cluster = TikvCluster::connect(upstream).await?;
+        let now = cluster.pd().now().await?;
+        let clock = watch::Sender::new((now, Instant::now()));
+
+        let names: Vec<_> =
+            changefeeds.iter().map(|(changefeed, _)| changefeed.id.clone()).collect();
+        let starts = plan::starts(&names, &saved, options.start_ts, now)?;
+        for (name, checkpoint) in saved.iter().filter(|(name, _)| !names.contains(name)) {
+            tracing::warn!(changefeed = %name, %checkpoint, "no sink URI names this changefeed, so it no longer holds GC");
+        }
+        let (mut feeds, mut sinks) = (Vec::new(), Vec::new());
+        for ((changefeed, sink), start) in changefeeds.into_iter().zip(starts) {
+            if let Some(target) = options
+                .target_ts
+                .filter(|target| *target <= start && !saved.contains_key(&changefeed.id))
+            {
+                return Err(Error::invalid(format_args!(
+                    "target ts {target} is not above the start ts {start}"
+                )));
+            }
+            let feed = options.feed(&id, changefeed, sink, start);
+            sinks.push(feed.open_sink().await?);
+            feeds.push(Arc::new(feed));
+        }
+
+        let hold = GcHold::new(cluster.pd(), format!("tiderace-run-{id}"), options.gc_ttl);
+        hold.keep(lowest_checkpoint(&feeds))
+            .await
+            .map_err(|error| error.context("cannot start"))?;
+        let started = async {
+            let node =
+                Node::start(&id, &cluster, directory.clone(), &options.data_dir, memory).await?;
+            let created =
+                create(&node, feeds.iter().filter(|feed| !saved.contains_key(&feed.changefeed.id)))
+                    .await;
+            if created.is_err() {
+                node.close().await;
+            }
+            created.map(|()| Arc::new(node))
+        };
+        match started.await {
+            Ok(node) => Ok(Self {
+                node,
+                feeds,
+                sinks,
+                hold,
+                hold_interval: GC_HOLD_INTERVAL.min(options.gc_ttl / 3),
+                clock,
+            }),
+            Err(error) => {
+                if directory.checkpoints().is_empty() {
+                    release(&hold).await;
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// Returns a function that gives the changefeeds' current status, also while they replicate and afterwards.
+    pub fn monitor(&self) -> impl Fn() -> Vec<FeedStatus> + Send + Sync + use<> {
+        let (feeds, clock) = (self.feeds.clone(), self.clock.subscribe());
+        move || {
+            let (read, read_at) = *clock.borrow();
+            let now = Ts::from_parts(read.physical_ms() + read_at.elapsed().as_millis() as u64, 0);
+            feeds.iter().map(|feed| feed.status(now)).collect()
+        }
+    }
+
+    /// Replicates until `stop` completes, or until every changefeed has finished or failed.
+    ///
+    /// A changefeed that fails leaves the others running, and its error is returned at the end. GC stays held
+    /// unless all have finished.
+    pub async fn replicate(mut self, stop: impl Future<Output = ()>) -> Result<()> {
+        let stopping = CancellationToken::new();
+        let mut running = JoinSet::new();
+        for (feed, sink) in self.feeds.iter().cloned().zip(std::mem::take(&mut self.sinks)) {
+            tracing::info!(changefeed = %feed.changefeed.id, from = %feed.start, "replicating");
+            let (node, stopping) = (self.node.clone(), stopping.clone());
+            running.spawn(async move {
+                (feed.changefeed.id.clone(), feed.run(&node, sink, &stopping).await)
+            });
+        }
+        let mut ended = std::pin::pin!(running.join_all());
+        let (states, mut outcome) = tokio::select! {
+            states = &mut ended => (Some(states), Ok(())),
+            () = stop => (None, Ok(())),
+            error = self.keep_holding() => (None, Err(error)),
+        };
+        stopping.cancel();
+        let states = match states {
+            Some(states) => states,
+            None => ended.await,
+        };
+        if states.iter().all(|(_, state)| *state == FeedState::Finished) {
+            release(&self.hold).await;
+        }
+        self.node.close().await;
+        for (id, state) in states {
+            if let FeedState::Failed(error) = state {
+                outcome = outcome.and(Err(error.context(format_args!("changefeed {id}"))));
+            }
+        }
+        outcome
+    }
+
+    /// Returns only if GC has overtaken a checkpoint, which takes an outage of PD's longer than the hold's TTL.
+    async fn keep_holding(&self) -> Error {
+        loop {
+            sleep(self.hold_interval).await;
+            match self.hold.keep(lowest_checkpoint(&self.feeds)).await {
+                Ok(()) => {}
+                Err(error) if error.is_retryable() => {
+                    tracing::warn!(%error, "cannot renew the GC safe point")
+                }
+                Err(error) => return error,
+            }
+            if let Ok(now) = self.node.services.pd.now().await {
+                self.clock.send_replace((now, Instant::now()));
+            }
+        }
+    }
+}
+
+fn lowest_checkpoint(feeds: &[Arc<Feed>]) -> Ts {
+    feeds.iter().map(|feed| feed.checkpoint()).min().unwrap_or_default()
+}
+
+async fn release(hold: &GcHold) {
+    if let Err(error) = hold.release().await {
+        tracing::warn!(%error, "the GC safe point stays in PD until it expires");
+    }
+}
+
+/// Checks each new changefeed's tables, then fixes its start ts for good.
+async fn create(node: &Node, feeds: impl Iterator<Item = &Arc<Feed>>) -> Result<()> {
+    let schemas = &node.services.schemas;
+    for feed in feeds {
+        let resolved = loop {
+            match timeout(START_NOTICE_INTERVAL, schemas.wait_resolved_above(feed.start.prev()))
+                .await
+            {
+                Ok(resolved) => break resolved,
+                Err(_) => match schemas.blocker().await {
+                    Some(blocker) => {
+                        tracing::warn!("the schema at the start ts is not known yet: {blocker}")
+                    }
+                    None => tracing::info!("still reading the DDL history"),
+                },
+            }
+        };
+        resolved?;
+        let filter = &feed.changefeed.filter;
+        let ineligible = schemas.tables(filter, feed.start).await?.ineligible;
+        if !ineligible.is_empty() {
+            let named: Vec<_> = ineligible.iter().take(10).map(ToString::to_string).collect();
+            let found = format!(
+                "{} table(s) have no primary key or not-null unique key, such as {}",
+                ineligible.len(),
+                named.join(", ")
+            );
+            if !filter.ignore_ineligible {
+                return Err(Error::invalid(format_args!(
+                    "{found}. In the config file, set force-replicate = true to replicate them, or \
+                     ignore-ineligible-table = true to leave them out"
+                )));
+            }
+            tracing::warn!(changefeed = %feed.changefeed.id, "{found}; they are left out");
+        }
+        node.services.metadata.begin_term(&feed.changefeed.id, feed.start).await?;
+    }
+    Ok(())
+}
