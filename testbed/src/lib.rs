@@ -2,5 +2,6 @@
 
 pub mod cluster;
 pub mod encode;
+pub mod follow;
 pub mod tidb;
 pub mod workload;

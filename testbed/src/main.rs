@@ -1,1 +1,142 @@
-fn main() {}
+//! `testbed`: runs the stand-in TiDB cluster as a server.
+
+use std::io::{IsTerminal, Write};
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, Parser, ValueEnum};
+use tiderace_testbed::cluster::{Cluster, ClusterOptions, GcSemantics};
+use tiderace_testbed::follow::{Follower, Progress};
+use tiderace_testbed::tidb::{Tidb, TidbOptions};
+use tiderace_testbed::workload::{self, WorkloadOptions};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+/// The least time between two `followed` lines.
+const REPORT_INTERVAL: Duration = Duration::from_millis(10);
+
+/// A stand-in TiDB cluster that speaks PD's and TiKV's gRPC protocols.
+#[derive(Parser)]
+#[command(name = "testbed", version)]
+enum Command {
+    /// Serve PD and its stores until SIGINT or SIGTERM. Without --follow, run the built-in workload.
+    ///
+    /// Prints `ready URL` once PD answers. With --follow, prints `followed FILE POSITION TS` whenever it has caught
+    /// up with the binlog. With --chaos, prints `chaos KIND=COUNT ...` at the end.
+    Serve(Serve),
+}
+
+#[derive(Args)]
+struct Serve {
+    /// Where PD listens; port 0 picks a free one. The stores take free ports on the same address.
+    #[arg(long, value_name = "HOST:PORT", value_parser = resolve)]
+    addr: SocketAddr,
+    /// Write what this MySQL's binlog holds, from its first event on.
+    #[arg(long, value_name = "MYSQL_URL", requires = "shadow")]
+    follow: Option<String>,
+    /// A second, empty MySQL on which --follow replays DDL.
+    #[arg(long, value_name = "MYSQL_URL", requires = "follow")]
+    shadow: Option<String>,
+    /// Inject faults, chosen by this seed.
+    #[arg(long, value_name = "SEED")]
+    chaos: Option<u64>,
+    /// The number of stores.
+    #[arg(long, value_name = "N", default_value_t = ClusterOptions::default().stores)]
+    stores: usize,
+    /// The time between two rounds of resolved timestamps.
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = duration)]
+    resolved_ts_interval: Duration,
+    /// Which of PD's implementations answers for service safe points.
+    #[arg(long, value_enum, default_value_t = Gc::Classic)]
+    gc_semantics: Gc,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Gc {
+    Classic,
+    Barrier,
+}
+
+fn resolve(text: &str) -> Result<SocketAddr> {
+    let mut addresses = std::net::ToSocketAddrs::to_socket_addrs(text)?;
+    addresses.next().ok_or_else(|| anyhow::anyhow!("the host has no address"))
+}
+
+fn duration(text: &str) -> Result<Duration> {
+    Ok(text.parse::<jiff::SignedDuration>()?.try_into()?)
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let Command::Serve(arguments) = Command::parse();
+    let logs = tracing_subscriber::fmt().with_writer(std::io::stderr);
+    logs.with_ansi(std::io::stderr().is_terminal()).init();
+    match serve(arguments).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn serve(arguments: Serve) -> Result<()> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let cluster = Cluster::start(ClusterOptions {
+        pd_addr: arguments.addr,
+        stores: arguments.stores,
+        resolved_ts_interval: arguments.resolved_ts_interval,
+        gc_semantics: match arguments.gc_semantics {
+            Gc::Classic => GcSemantics::Classic,
+            Gc::Barrier => GcSemantics::Barrier,
+        },
+        chaos: arguments.chaos,
+        ..ClusterOptions::default()
+    })
+    .await?;
+    let outcome = tokio::select! {
+        outcome = write(&cluster, &arguments) => outcome,
+        _ = interrupt.recv() => Ok(()),
+        _ = terminate.recv() => Ok(()),
+    };
+    if arguments.chaos.is_some() {
+        let counts = cluster.chaos_counts().into_iter();
+        let counts: String = counts.map(|(kind, count)| format!(" {kind:?}={count}")).collect();
+        writeln!(std::io::stdout(), "chaos{counts}")?;
+    }
+    cluster.shutdown().await;
+    outcome
+}
+
+/// Fills the cluster for as long as it is polled.
+async fn write(cluster: &Cluster, arguments: &Serve) -> Result<()> {
+    let tidb = Tidb::bootstrap(cluster.clone(), TidbOptions::default()).await?;
+    let follower = match (&arguments.follow, &arguments.shadow) {
+        (Some(source), Some(shadow)) => Some(Follower::connect(source, shadow).await?),
+        _ => None,
+    };
+    writeln!(std::io::stdout(), "ready {}", cluster.pd_url())?;
+    let Some(follower) = follower else {
+        return Ok(
+            workload::run(&tidb, WorkloadOptions::default(), CancellationToken::new()).await?
+        );
+    };
+    let (progress, updates) = watch::channel(Progress::default());
+    tokio::select! {
+        error = follower.run(&tidb, &progress) => Err(error.into()),
+        outcome = report(updates) => outcome,
+    }
+}
+
+async fn report(mut updates: watch::Receiver<Progress>) -> Result<()> {
+    loop {
+        updates.changed().await?;
+        let Progress { file, position, ts } = updates.borrow_and_update().clone();
+        writeln!(std::io::stdout(), "followed {file} {position} {ts}")?;
+        tokio::time::sleep(REPORT_INTERVAL).await;
+    }
+}

@@ -206,7 +206,7 @@ impl Tidb {
         for table in plan.added {
             let turn = self.physical_tables.fetch_add(1, Ordering::Relaxed);
             if turn.checked_rem(self.options.split_every) == Some(0) {
-                self.cluster.split_at(&table_prefix(table));
+                self.cluster.split_at(table_prefix(table));
             }
         }
         plan.dropped.into_iter().for_each(|table| self.row_ids.lock().forget(table));
