@@ -92,12 +92,11 @@ impl ChangefeedConfig {
         changefeed.filter.rules = self.rules()?;
         changefeed.filter.force_replicate = self.force_replicate;
         changefeed.filter.ignore_ineligible = self.ignore_ineligible_table;
-        changefeed.integrity =
-            match (self.integrity.integrity_check_level, self.integrity.corruption_handle_level) {
-                (CheckLevel::None, _) => Integrity::Off,
-                (CheckLevel::Correctness, CorruptionLevel::Warn) => Integrity::Warn,
-                (CheckLevel::Correctness, CorruptionLevel::Error) => Integrity::Error,
-            };
+        changefeed.integrity = match (self.integrity.integrity_check_level, self.integrity.corruption_handle_level) {
+            (CheckLevel::None, _) => Integrity::Off,
+            (CheckLevel::Correctness, CorruptionLevel::Warn) => Integrity::Warn,
+            (CheckLevel::Correctness, CorruptionLevel::Error) => Integrity::Error,
+        };
         changefeed.syncpoint_interval = self.enable_sync_point.then_some(self.sync_point_interval);
         changefeed.bdr_mode = self.bdr_mode;
         if self.memory_quota > 0 {
@@ -121,11 +120,7 @@ impl std::str::FromStr for ChangefeedConfig {
         // The parser's own rendering quotes the line, which could hold a secret.
         let config: Self = toml::from_str(text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            Error::invalid(format_args!(
-                "line {}: {}",
-                before.matches('\n').count() + 1,
-                error.message()
-            ))
+            Error::invalid(format_args!("line {}: {}", before.matches('\n').count() + 1, error.message()))
         })?;
         config.rules()?;
         if config.enable_sync_point && config.sync_point_interval < MIN_SYNC_POINT_INTERVAL {
@@ -141,9 +136,7 @@ impl std::str::FromStr for ChangefeedConfig {
 /// Reads a duration such as `500ms`, `10m` or `1h30m`.
 pub fn parse_duration(text: &str) -> Result<Duration> {
     let duration = text.parse::<jiff::SignedDuration>().and_then(Duration::try_from);
-    duration.map_err(|_| {
-        Error::invalid(format_args!("{text:?} is not a duration such as 500ms, 10m or 1h30m"))
-    })
+    duration.map_err(|_| Error::invalid(format_args!("{text:?} is not a duration such as 500ms, 10m or 1h30m")))
 }
 
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
@@ -167,19 +160,13 @@ mod tests {
         let feed = changefeed(FILE);
         assert!(feed.filter.force_replicate && feed.filter.selects_name("SHOP", "orders"));
         assert!(!feed.filter.selects_name("shop", "log"));
-        assert_eq!(
-            (feed.integrity, feed.syncpoint_interval),
-            (Integrity::Error, Some(Duration::from_secs(90)))
-        );
+        assert_eq!((feed.integrity, feed.syncpoint_interval), (Integrity::Error, Some(Duration::from_secs(90))));
         assert_eq!(changefeed(""), Changefeed::new(feed.id));
     }
 
     #[test]
     fn file_saved_on_windows_reads_the_same() {
-        assert_eq!(
-            changefeed(&format!("\u{feff}{}", FILE.replace('\n', "\r\n"))),
-            changefeed(FILE)
-        );
+        assert_eq!(changefeed(&format!("\u{feff}{}", FILE.replace('\n', "\r\n"))), changefeed(FILE));
     }
 
     #[test]

@@ -75,8 +75,7 @@ impl Feed {
         options: MaintainerOptions,
         patience: Duration,
     ) -> Self {
-        let (progress, state) =
-            (watch::Sender::default(), watch::Sender::new((FeedState::Running, start)));
+        let (progress, state) = (watch::Sender::default(), watch::Sender::new((FeedState::Running, start)));
         Self {
             changefeed: Arc::new(changefeed),
             start,
@@ -112,24 +111,14 @@ impl Feed {
 
     pub(crate) async fn open_sink(&self) -> Result<Arc<dyn Sink>> {
         let (config, context) = &self.sink;
-        config
-            .open(context.clone())
-            .await
-            .map_err(|error| error.context(format_args!("sink {config}")))
+        config.open(context.clone()).await.map_err(|error| error.context(format_args!("sink {config}")))
     }
 
     /// Runs until `stop`, the target ts or a failure that is given up on, and says which.
-    pub(crate) async fn run(
-        &self,
-        node: &Node,
-        sink: Arc<dyn Sink>,
-        stop: &CancellationToken,
-    ) -> FeedState {
+    pub(crate) async fn run(&self, node: &Node, sink: Arc<dyn Sink>, stop: &CancellationToken) -> FeedState {
         let id = &self.changefeed.id;
         let state = match self.retry(node, sink, stop).await {
-            Ok(())
-                if self.changefeed.target_ts.is_some_and(|target| self.checkpoint() >= target) =>
-            {
+            Ok(()) if self.changefeed.target_ts.is_some_and(|target| self.checkpoint() >= target) => {
                 FeedState::Finished
             }
             Ok(()) => FeedState::Stopped,
@@ -142,15 +131,9 @@ impl Feed {
         state
     }
 
-    async fn retry(
-        &self,
-        node: &Node,
-        sink: Arc<dyn Sink>,
-        stop: &CancellationToken,
-    ) -> Result<()> {
+    async fn retry(&self, node: &Node, sink: Arc<dyn Sink>, stop: &CancellationToken) -> Result<()> {
         let mut outcome = self.serve_term(node, sink, stop).await;
-        let (mut stuck_at, mut stuck_since, mut pause) =
-            (self.checkpoint(), Instant::now(), FIRST_RETRY);
+        let (mut stuck_at, mut stuck_since, mut pause) = (self.checkpoint(), Instant::now(), FIRST_RETRY);
         while let Err(error) = outcome {
             if self.checkpoint() > stuck_at {
                 (stuck_at, stuck_since, pause) = (self.checkpoint(), Instant::now(), FIRST_RETRY);
@@ -159,10 +142,7 @@ impl Feed {
                 return Err(error);
             }
             if stuck_since.elapsed() >= self.patience {
-                return Err(error.context(format_args!(
-                    "no progress for {}s",
-                    stuck_since.elapsed().as_secs()
-                )));
+                return Err(error.context(format_args!("no progress for {}s", stuck_since.elapsed().as_secs())));
             }
             tracing::warn!(changefeed = %self.changefeed.id, "restarting from {stuck_at} in {pause:?}: {error}");
             self.state.send_replace((FeedState::Retrying(error), stuck_at));
@@ -180,12 +160,7 @@ impl Feed {
         Ok(())
     }
 
-    async fn serve_term(
-        &self,
-        node: &Node,
-        sink: Arc<dyn Sink>,
-        stop: &CancellationToken,
-    ) -> Result<()> {
+    async fn serve_term(&self, node: &Node, sink: Arc<dyn Sink>, stop: &CancellationToken) -> Result<()> {
         let outcome = self.replicate(node, sink.clone(), stop).await;
         if timeout(CLOSE_TIMEOUT, sink.close()).await.is_err() {
             tracing::warn!(changefeed = %self.changefeed.id, "the sink did not close in time");
@@ -193,12 +168,7 @@ impl Feed {
         outcome
     }
 
-    async fn replicate(
-        &self,
-        node: &Node,
-        sink: Arc<dyn Sink>,
-        stop: &CancellationToken,
-    ) -> Result<()> {
+    async fn replicate(&self, node: &Node, sink: Arc<dyn Sink>, stop: &CancellationToken) -> Result<()> {
         let (services, changefeed) = (&node.services, &self.changefeed);
         let term = services.metadata.begin_term(&changefeed.id, self.start).await?;
         let mut options = DispatcherOptions::default();
@@ -212,13 +182,8 @@ impl Feed {
             transport,
             options,
         );
-        let maintainer = Maintainer::new(
-            changefeed.clone(),
-            term,
-            services.clone(),
-            self.options.clone(),
-            self.progress.clone(),
-        );
+        let maintainer =
+            Maintainer::new(changefeed.clone(), term, services.clone(), self.options.clone(), self.progress.clone());
 
         // Each stops when the other has ended. On `stop` the dispatchers go first, so their last reports are saved.
         let (stop_dispatchers, stop_maintainer) = (stop.child_token(), CancellationToken::new());
@@ -230,10 +195,7 @@ impl Feed {
         });
         let outcome = maintainer.run(stop_maintainer).await;
         drop(maintainer_ended);
-        outcome.and(
-            dispatching.await.map_err(|error| {
-                Error::unavailable(format_args!("the dispatchers ended: {error}"))
-            }),
-        )
+        outcome
+            .and(dispatching.await.map_err(|error| Error::unavailable(format_args!("the dispatchers ended: {error}"))))
     }
 }

@@ -44,16 +44,12 @@ impl Node {
         directory: &Path,
         memory: MemoryShares,
     ) -> Result<Self> {
-        let store_options = tiderace_eventstore::Options::new(directory.join("events"))
-            .memory(MemoryBudget::new(memory.event_store));
+        let store_options =
+            tiderace_eventstore::Options::new(directory.join("events")).memory(MemoryBudget::new(memory.event_store));
         let store = Arc::new(SegmentStore::open(cluster.change_source(), store_options)?);
         let schema_options = tiderace_schemastore::Options::new(name);
-        let schemas = SchemaHistory::open(
-            cluster.pd(),
-            cluster.snapshot_reader(),
-            cluster.change_source(),
-            schema_options,
-        );
+        let schemas =
+            SchemaHistory::open(cluster.pd(), cluster.snapshot_reader(), cluster.change_source(), schema_options);
         let schemas = Arc::new(schemas.await?);
 
         let cores = tokio::runtime::Handle::current().metrics().num_workers();

@@ -9,9 +9,7 @@ use tiderace_common::{ChangefeedId, Error, Result, Ts};
 pub(crate) fn names(destinations: impl IntoIterator<Item = String>) -> Result<Vec<ChangefeedId>> {
     let mut seen = BTreeMap::<String, usize>::new();
     let name = |destination: String| {
-        let groups = destination
-            .split(|c: char| !c.is_ascii_alphanumeric())
-            .filter(|group| !group.is_empty());
+        let groups = destination.split(|c: char| !c.is_ascii_alphanumeric()).filter(|group| !group.is_empty());
         let mut name = groups.collect::<Vec<_>>().join("-");
         if name.len() > 112 {
             name = format!("{}x{:08x}", &name[..100], crc32fast::hash(name.as_bytes()));
@@ -35,9 +33,9 @@ pub(crate) fn starts(
             "the checkpoint {checkpoint} of changefeed {name} is ahead of PD's time {now}; is this the same cluster?"
         ))),
         (Some(checkpoint), ..) => Ok(*checkpoint),
-        (None, Some(start), _) if start > now => Err(Error::invalid(format_args!(
-            "start ts {start} is in the future; PD's time is {now}"
-        ))),
+        (None, Some(start), _) if start > now => {
+            Err(Error::invalid(format_args!("start ts {start} is in the future; PD's time is {now}")))
+        }
         (None, Some(start), _) => Ok(start),
         // The sink may only have moved, and starting from now would then skip changes.
         (None, None, Some((other, checkpoint))) => Err(Error::invalid(format_args!(
@@ -60,8 +58,7 @@ mod tests {
     #[test]
     fn names_follow_the_destination_and_are_distinct() {
         let long = |end: &str| format!("mysql://{}{end}", "a.".repeat(100));
-        let names =
-            named(&["mysql://db.internal:3306", "blackhole", "blackhole", &long("x"), &long("y")]);
+        let names = named(&["mysql://db.internal:3306", "blackhole", "blackhole", &long("x"), &long("y")]);
         let names: Vec<_> = names.iter().map(ChangefeedId::as_str).collect();
         assert_eq!(names[..3], ["mysql-db-internal-3306", "blackhole", "blackhole-copy2"]);
         assert!(names[3] != names[4] && !names[4].contains("copy"));
@@ -73,24 +70,14 @@ mod tests {
         let saved = BTreeMap::from([(names[0].clone(), Ts(50))]);
         assert_eq!(starts(&names, &saved, Some(Ts(10)), Ts(99)).unwrap(), [Ts(50), Ts(10)]);
         assert_eq!(starts(&names, &saved, None, Ts(99)).unwrap(), [Ts(50), Ts(99)]);
-        assert!(
-            starts(&names, &saved, Some(Ts(100)), Ts(99))
-                .unwrap_err()
-                .to_string()
-                .contains("in the future")
-        );
+        assert!(starts(&names, &saved, Some(Ts(100)), Ts(99)).unwrap_err().to_string().contains("in the future"));
     }
 
     #[test]
     fn moved_sink_does_not_silently_start_from_now() {
         let names = named(&["old", "new"]);
         let saved = BTreeMap::from([(names[0].clone(), Ts(50))]);
-        assert!(
-            starts(&names[1..], &saved, None, Ts(99))
-                .unwrap_err()
-                .to_string()
-                .contains("--start-ts 50")
-        );
+        assert!(starts(&names[1..], &saved, None, Ts(99)).unwrap_err().to_string().contains("--start-ts 50"));
         assert_eq!(starts(&names[1..], &saved, Some(Ts(50)), Ts(99)).unwrap(), [Ts(50)]);
     }
 }

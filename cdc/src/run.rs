@@ -75,11 +75,8 @@ impl RunOptions {
         if self.sink_uris.is_empty() {
             return Err(Error::invalid("there is no sink URI"));
         }
-        let sinks = self
-            .sink_uris
-            .iter()
-            .map(|uri| SinkConfig::parse(uri, &self.config.sink))
-            .collect::<Result<Vec<_>>>()?;
+        let sinks =
+            self.sink_uris.iter().map(|uri| SinkConfig::parse(uri, &self.config.sink)).collect::<Result<Vec<_>>>()?;
         // An equal share each, so that a slow changefeed cannot starve another.
         let share = MemoryShares::of(self.memory_budget).changefeeds / sinks.len();
         let changefeed = |(name, sink): (_, SinkConfig)| {
@@ -88,11 +85,7 @@ impl RunOptions {
             changefeed.memory_quota = changefeed.memory_quota.min(share);
             Ok((changefeed, sink))
         };
-        plan::names(sinks.iter().map(SinkConfig::destination))?
-            .into_iter()
-            .zip(sinks)
-            .map(changefeed)
-            .collect()
+        plan::names(sinks.iter().map(SinkConfig::destination))?.into_iter().zip(sinks).map(changefeed).collect()
     }
 
     fn feed(&self, run_id: &str, changefeed: Changefeed, sink: SinkConfig, start: Ts) -> Feed {
@@ -101,13 +94,7 @@ impl RunOptions {
         context.syncpoint_retention = self.config.sync_point_retention;
         let mut options = MaintainerOptions::default();
         options.save_interval = self.checkpoint_interval;
-        Feed::new(
-            changefeed,
-            start,
-            (sink, context),
-            options,
-            self.config.changefeed_error_stuck_duration,
-        )
+        Feed::new(changefeed, start, (sink, context), options, self.config.changefeed_error_stuck_duration)
     }
 }
 
@@ -137,21 +124,17 @@ impl Run {
         let now = cluster.pd().now().await?;
         let clock = watch::Sender::new((now, Instant::now()));
 
-        let names: Vec<_> =
-            changefeeds.iter().map(|(changefeed, _)| changefeed.id.clone()).collect();
+        let names: Vec<_> = changefeeds.iter().map(|(changefeed, _)| changefeed.id.clone()).collect();
         let starts = plan::starts(&names, &saved, options.start_ts, now)?;
         for (name, checkpoint) in saved.iter().filter(|(name, _)| !names.contains(name)) {
             tracing::warn!(changefeed = %name, %checkpoint, "no sink URI names this changefeed, so it no longer holds GC");
         }
         let (mut feeds, mut sinks) = (Vec::new(), Vec::new());
         for ((changefeed, sink), start) in changefeeds.into_iter().zip(starts) {
-            if let Some(target) = options
-                .target_ts
-                .filter(|target| *target <= start && !saved.contains_key(&changefeed.id))
+            if let Some(target) =
+                options.target_ts.filter(|target| *target <= start && !saved.contains_key(&changefeed.id))
             {
-                return Err(Error::invalid(format_args!(
-                    "target ts {target} is not above the start ts {start}"
-                )));
+                return Err(Error::invalid(format_args!("target ts {target} is not above the start ts {start}")));
             }
             let feed = options.feed(&id, changefeed, sink, start);
             sinks.push(feed.open_sink().await?);
@@ -159,29 +142,19 @@ impl Run {
         }
 
         let hold = GcHold::new(cluster.pd(), format!("tiderace-run-{id}"), options.gc_ttl);
-        hold.keep(lowest_checkpoint(&feeds))
-            .await
-            .map_err(|error| error.context("cannot start"))?;
+        hold.keep(lowest_checkpoint(&feeds)).await.map_err(|error| error.context("cannot start"))?;
         let started = async {
-            let node =
-                Node::start(&id, &cluster, directory.clone(), &options.data_dir, memory).await?;
-            let created =
-                create(&node, feeds.iter().filter(|feed| !saved.contains_key(&feed.changefeed.id)))
-                    .await;
+            let node = Node::start(&id, &cluster, directory.clone(), &options.data_dir, memory).await?;
+            let created = create(&node, feeds.iter().filter(|feed| !saved.contains_key(&feed.changefeed.id))).await;
             if created.is_err() {
                 node.close().await;
             }
             created.map(|()| Arc::new(node))
         };
         match started.await {
-            Ok(node) => Ok(Self {
-                node,
-                feeds,
-                sinks,
-                hold,
-                hold_interval: GC_HOLD_INTERVAL.min(options.gc_ttl / 3),
-                clock,
-            }),
+            Ok(node) => {
+                Ok(Self { node, feeds, sinks, hold, hold_interval: GC_HOLD_INTERVAL.min(options.gc_ttl / 3), clock })
+            }
             Err(error) => {
                 if directory.checkpoints().is_empty() {
                     release(&hold).await;
@@ -211,9 +184,7 @@ impl Run {
         for (feed, sink) in self.feeds.iter().cloned().zip(std::mem::take(&mut self.sinks)) {
             tracing::info!(changefeed = %feed.changefeed.id, from = %feed.start, "replicating");
             let (node, stopping) = (self.node.clone(), stopping.clone());
-            running.spawn(async move {
-                (feed.changefeed.id.clone(), feed.run(&node, sink, &stopping).await)
-            });
+            running.spawn(async move { (feed.changefeed.id.clone(), feed.run(&node, sink, &stopping).await) });
         }
         let mut ended = std::pin::pin!(running.join_all());
         let (states, mut outcome) = tokio::select! {
@@ -271,9 +242,7 @@ async fn create(node: &Node, feeds: impl Iterator<Item = &Arc<Feed>>) -> Result<
     let schemas = &node.services.schemas;
     for feed in feeds {
         let resolved = loop {
-            match timeout(START_NOTICE_INTERVAL, schemas.wait_resolved_above(feed.start.prev()))
-                .await
-            {
+            match timeout(START_NOTICE_INTERVAL, schemas.wait_resolved_above(feed.start.prev())).await {
                 Ok(resolved) => break resolved,
                 Err(_) => match schemas.blocker().await {
                     Some(blocker) => {

@@ -55,12 +55,7 @@ impl RawChange {
 
     /// Where the change sorts. The result shares the change's buffer.
     pub fn sort_key(&self) -> ChangeKey {
-        ChangeKey {
-            commit_ts: self.commit_ts,
-            start_ts: self.start_ts,
-            kind: self.kind(),
-            key: self.key.clone(),
-        }
+        ChangeKey { commit_ts: self.commit_ts, start_ts: self.start_ts, kind: self.kind(), key: self.key.clone() }
     }
 
     /// The bytes of key and values together.

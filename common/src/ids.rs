@@ -66,9 +66,7 @@ impl FromStr for ChangefeedId {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        let is_group = |group: &str| {
-            !group.is_empty() && group.bytes().all(|byte| byte.is_ascii_alphanumeric())
-        };
+        let is_group = |group: &str| !group.is_empty() && group.bytes().all(|byte| byte.is_ascii_alphanumeric());
         if name.len() <= 128 && name.split('-').all(is_group) {
             Ok(Self(name.into()))
         } else {

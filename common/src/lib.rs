@@ -33,9 +33,7 @@ pub use changefeed::{Atomicity, Changefeed, Integrity};
 pub use ddl::{DdlEvent, DdlStatement, Scope};
 pub use error::{Error, ErrorKind, Result};
 pub use filter::TableFilter;
-pub use ids::{
-    ChangefeedId, DispatcherId, MaintainerEpoch, NodeId, SchemaId, StreamEpoch, TableId,
-};
+pub use ids::{ChangefeedId, DispatcherId, MaintainerEpoch, NodeId, SchemaId, StreamEpoch, TableId};
 pub use matcher::TableMatcher;
 pub use memory::{MemoryBudget, Reservation};
 pub use position::{Phase, Position, Ts};

@@ -39,13 +39,10 @@ impl TableMatcher {
                 matcher.add(rule.as_ref())?;
                 continue;
             };
-            let text = std::fs::read_to_string(path).map_err(|error| {
-                Error::invalid(format_args!("cannot read the filter rules in {path}: {error}"))
-            })?;
+            let text = std::fs::read_to_string(path)
+                .map_err(|error| Error::invalid(format_args!("cannot read the filter rules in {path}: {error}")))?;
             for (index, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
-                matcher
-                    .add(line)
-                    .map_err(|error| error.context(format_args!("{path}, line {}", index + 1)))?;
+                matcher.add(line).map_err(|error| error.context(format_args!("{path}, line {}", index + 1)))?;
             }
         }
         Ok(matcher)
@@ -60,8 +57,7 @@ impl TableMatcher {
     /// Whether the rules can accept any table of the schema.
     pub fn matches_schema(&self, schema: &str) -> bool {
         // Rejecting some tables of a schema says nothing about the schema.
-        let decides =
-            |rule: &&Rule| rule.schema.matches(schema) && (rule.accepts || rule.table.0.is_none());
+        let decides = |rule: &&Rule| rule.schema.matches(schema) && (rule.accepts || rule.table.0.is_none());
         self.rules.iter().rev().find(decides).is_some_and(|rule| rule.accepts)
     }
 
@@ -69,11 +65,7 @@ impl TableMatcher {
         let line = line.trim();
         if !line.is_empty() && !line.starts_with('#') {
             let rule = Rule::parse(line, self.case_sensitive);
-            self.rules.push(
-                rule.map_err(|cause| {
-                    Error::invalid(format_args!("filter rule `{line}`: {cause}"))
-                })?,
-            );
+            self.rules.push(rule.map_err(|cause| Error::invalid(format_args!("filter rule `{line}`: {cause}")))?);
         }
         Ok(())
     }
@@ -82,10 +74,7 @@ impl TableMatcher {
 /// Accepts every table.
 impl Default for TableMatcher {
     fn default() -> Self {
-        Self {
-            rules: vec![Rule { accepts: true, schema: Part(None), table: Part(None) }],
-            case_sensitive: false,
-        }
+        Self { rules: vec![Rule { accepts: true, schema: Part(None), table: Part(None) }], case_sensitive: false }
     }
 }
 
@@ -190,9 +179,7 @@ fn character_class(text: &mut Text<'_>) -> Result<String, String> {
 }
 
 fn escaped(text: &mut Text<'_>) -> Result<char, String> {
-    text.next()
-        .filter(|next| !next.is_ascii_alphanumeric())
-        .ok_or_else(|| "`\\` must precede punctuation".into())
+    text.next().filter(|next| !next.is_ascii_alphanumeric()).ok_or_else(|| "`\\` must precede punctuation".into())
 }
 
 fn literal(character: char) -> String {
@@ -222,18 +209,13 @@ mod tests {
             (r"/^db\d+$/./x\/y/", "db42", "ax/yb", true),
             ("db.t$", "db", "t$", true),
         ] {
-            assert_eq!(
-                matcher(&[rule]).matches(schema, table),
-                expected,
-                "{rule} on {schema}.{table}"
-            );
+            assert_eq!(matcher(&[rule]).matches(schema, table), expected, "{rule} on {schema}.{table}");
         }
     }
 
     #[test]
     fn last_matching_rule_decides() {
-        let rules =
-            matcher(&["# all but the logs", " *.* ", "", "!*.log_*", "audit.log_1", "!tmp.*"]);
+        let rules = matcher(&["# all but the logs", " *.* ", "", "!*.log_*", "audit.log_1", "!tmp.*"]);
         assert!(rules.matches("audit", "log_1"));
         assert!(!rules.matches("audit", "log_2"));
         assert!(rules.matches_schema("shop"));

@@ -125,15 +125,9 @@ mod tests {
     #[test]
     fn stepping_back_visits_every_position_in_order() {
         let steps: Vec<_> =
-            std::iter::successors(Some(Position::syncpoint(Ts(7))), |at| Some(at.prev()))
-                .take(4)
-                .collect();
-        let expected = [
-            Position::syncpoint(Ts(7)),
-            Position::ddl(Ts(7)),
-            Position::dml(Ts(7)),
-            Position::syncpoint(Ts(6)),
-        ];
+            std::iter::successors(Some(Position::syncpoint(Ts(7))), |at| Some(at.prev())).take(4).collect();
+        let expected =
+            [Position::syncpoint(Ts(7)), Position::ddl(Ts(7)), Position::dml(Ts(7)), Position::syncpoint(Ts(6))];
         assert_eq!(steps, expected);
         assert!(steps.is_sorted_by(|later, earlier| later > earlier));
     }

@@ -6,12 +6,7 @@ use proptest::test_runner::RngSeed;
 
 /// The same cases on every run.
 pub(crate) fn cases(cases: u32) -> ProptestConfig {
-    ProptestConfig {
-        cases,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    }
+    ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
 }
 
 /// `sound` with a few bytes replaced, and sometimes cut short. It gets further into a decoder than noise does.

@@ -44,8 +44,7 @@ impl Span {
     /// The rows of `table` whose keys lie in `range`.
     pub fn part(table: TableId, range: KeyRange) -> Self {
         let whole = Self::whole(table).range();
-        let end =
-            if range.end.is_empty() { whole.end.clone() } else { range.end.min(whole.end.clone()) };
+        let end = if range.end.is_empty() { whole.end.clone() } else { range.end.min(whole.end.clone()) };
         let range = KeyRange { start: range.start.max(whole.start.clone()), end };
         Self { table, part: (range != whole).then(|| Arc::new(range)) }
     }

@@ -195,9 +195,7 @@ fn quoted(text: &[u8], kind: TokenKind, escapes: bool) -> (TokenKind, usize) {
 fn number_or_word(text: &[u8]) -> (TokenKind, usize) {
     let word = run_end(text, 0, is_word_byte);
     let whole = match text {
-        [b'0', b'x', digit, ..] if digit.is_ascii_hexdigit() => {
-            run_end(text, 2, u8::is_ascii_hexdigit)
-        }
+        [b'0', b'x', digit, ..] if digit.is_ascii_hexdigit() => run_end(text, 2, u8::is_ascii_hexdigit),
         [b'0', b'b', b'0' | b'1', ..] => run_end(text, 2, |digit| matches!(digit, b'0' | b'1')),
         _ => {
             let mut end = run_end(text, 0, u8::is_ascii_digit);
@@ -205,9 +203,7 @@ fn number_or_word(text: &[u8]) -> (TokenKind, usize) {
                 end = run_end(text, end + 1, u8::is_ascii_digit);
             }
             match text.get(end..) {
-                Some(
-                    [b'e' | b'E', b'0'..=b'9', ..] | [b'e' | b'E', b'+' | b'-', b'0'..=b'9', ..],
-                ) => {
+                Some([b'e' | b'E', b'0'..=b'9', ..] | [b'e' | b'E', b'+' | b'-', b'0'..=b'9', ..]) => {
                     return (TokenKind::Number, run_end(text, end + 2, u8::is_ascii_digit));
                 }
                 _ => end,
@@ -253,9 +249,7 @@ impl Lexer<'_> {
             [b'/', b'*', ..] => block_comment(text),
             [b'*', b'/', ..] if self.in_special => (TokenKind::SpecialClose, 2),
             [b'`', ..] => quoted(text, TokenKind::QuotedIdentifier, false),
-            [b'"', ..] if self.mode.contains(SqlMode::ANSI_QUOTES) => {
-                quoted(text, TokenKind::QuotedIdentifier, false)
-            }
+            [b'"', ..] if self.mode.contains(SqlMode::ANSI_QUOTES) => quoted(text, TokenKind::QuotedIdentifier, false),
             [b'"' | b'\'', ..] => quoted(text, TokenKind::String, escapes),
             [b'0'..=b'9', ..] if self.previous != Previous::Qualifier => number_or_word(text),
             [b'.', b'0'..=b'9', ..] if self.previous != Previous::Name => number_or_word(text),
@@ -332,14 +326,8 @@ mod tests {
         let text = r#""a\" b""#;
         assert_eq!(lex(text, SqlMode::default()), [(String, text)]);
         let rest = [(Word, "b"), (Unterminated, "\"")];
-        assert_eq!(
-            lex(text, SqlMode::ANSI_QUOTES),
-            [(QuotedIdentifier, r#""a\""#), rest[0], rest[1]]
-        );
-        assert_eq!(
-            lex(text, SqlMode::NO_BACKSLASH_ESCAPES),
-            [(String, r#""a\""#), rest[0], rest[1]]
-        );
+        assert_eq!(lex(text, SqlMode::ANSI_QUOTES), [(QuotedIdentifier, r#""a\""#), rest[0], rest[1]]);
+        assert_eq!(lex(text, SqlMode::NO_BACKSLASH_ESCAPES), [(String, r#""a\""#), rest[0], rest[1]]);
     }
 
     #[test]

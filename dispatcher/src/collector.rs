@@ -1,8 +1,6 @@
 //! The receiving end of an event stream: lets each event through once, in order, and with none missing.
 
-use tiderace_common::{
-    Cursor, Event, Position, Registration, Request, Span, StreamEpoch, StreamEvent,
-};
+use tiderace_common::{Cursor, Event, Position, Registration, Request, Span, StreamEpoch, StreamEvent};
 
 /// A stream that has been silent for this many ticks is asked whether it still exists.
 const SILENT_TICKS: u8 = 4;
@@ -30,14 +28,7 @@ enum Link {
 impl Collector {
     pub(crate) fn new(from: Position) -> Self {
         let (epoch, cursor) = (StreamEpoch(0), from.into());
-        Self {
-            link: Link::Registering,
-            epoch,
-            sequence: 0,
-            cursor,
-            request_due: true,
-            silent_ticks: 0,
-        }
+        Self { link: Link::Registering, epoch, sequence: 0, cursor, request_due: true, silent_ticks: 0 }
     }
 
     /// Everything up to here has been let through.
@@ -57,21 +48,15 @@ impl Collector {
                 return self.relink(Link::Broken(*registration));
             }
             (Link::Registering, Event::Failed(_)) => return Some(event),
-            (Link::Opening(registration) | Link::Open(registration), _) if epoch == self.epoch => {
-                registration
-            }
+            (Link::Opening(registration) | Link::Open(registration), _) if epoch == self.epoch => registration,
             _ => return None,
         };
         self.silent_ticks = 0;
         let expected = match event {
             Event::Unknown => return self.relink(Link::Registering),
             Event::Failed(_) | Event::Blocked(_) => return Some(event),
-            Event::Handshake(_) | Event::Rows(_) | Event::Ddl(_) | Event::Syncpoint(_) if !held => {
-                self.sequence + 1
-            }
-            Event::Handshake(_) | Event::Rows(_) | Event::Ddl(_) | Event::Syncpoint(_)
-                if sequence <= self.sequence =>
-            {
+            Event::Handshake(_) | Event::Rows(_) | Event::Ddl(_) | Event::Syncpoint(_) if !held => self.sequence + 1,
+            Event::Handshake(_) | Event::Rows(_) | Event::Ddl(_) | Event::Syncpoint(_) if sequence <= self.sequence => {
                 return None;
             }
             Event::Resolved(_) => self.sequence,
@@ -88,9 +73,7 @@ impl Collector {
         }
         self.sequence = sequence;
         match &event {
-            Event::Handshake(_) => {
-                (self.link, self.request_due) = (Link::Open(registration), false)
-            }
+            Event::Handshake(_) => (self.link, self.request_due) = (Link::Open(registration), false),
             Event::Rows(rows) => self.cursor = rows.cursor.clone(),
             Event::Ddl(ddl) => self.cursor = ddl.position().into(),
             Event::Syncpoint(ts) => self.cursor = Position::syncpoint(*ts).into(),
@@ -121,19 +104,13 @@ impl Collector {
         self.request_due && !(held && matches!(self.link, Link::Broken(_)))
     }
 
-    pub(crate) fn poll_request(
-        &mut self,
-        span: &Span,
-        flushed: Position,
-        held: bool,
-    ) -> Option<Request> {
+    pub(crate) fn poll_request(&mut self, span: &Span, flushed: Position, held: bool) -> Option<Request> {
         if !self.has_request(held) {
             return None;
         }
         (self.request_due, self.silent_ticks) = (false, 0);
         if let Link::Broken(registration) = self.link {
-            (self.link, self.epoch, self.sequence) =
-                (Link::Opening(registration), StreamEpoch(self.epoch.0 + 1), 0);
+            (self.link, self.epoch, self.sequence) = (Link::Opening(registration), StreamEpoch(self.epoch.0 + 1), 0);
         }
         Some(match self.link {
             Link::Registering => Request::Register { span: span.clone(), from: flushed },

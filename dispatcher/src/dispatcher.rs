@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use tiderace_common::schema::{TableName, TableSchema};
 use tiderace_common::{
-    DispatcherId, Event, Position, Request, RowWrite, RowsEvent, Span, Stage, Status, StreamEvent,
-    TableId, Ts,
+    DispatcherId, Event, Position, Request, RowWrite, RowsEvent, Span, Stage, Status, StreamEvent, TableId, Ts,
 };
 
 use crate::collector::Collector;
@@ -74,10 +73,7 @@ impl Dispatcher {
 
     /// Stands in for a dispatcher that was told to stop before its start arrived, so that it never starts.
     pub(crate) fn never_started(id: DispatcherId) -> Self {
-        Self {
-            life: Life::Left,
-            ..Self::new(id, Span::whole(TableId::TRIGGER), Position::dml(Ts::ZERO), Ts::ZERO)
-        }
+        Self { life: Life::Left, ..Self::new(id, Span::whole(TableId::TRIGGER), Position::dml(Ts::ZERO), Ts::ZERO) }
     }
 
     pub(crate) fn table(&self) -> TableId {
@@ -91,8 +87,7 @@ impl Dispatcher {
     pub(crate) fn handle_ledger(&mut self, resume: Option<Position>) {
         if self.life == Life::Recovering {
             self.flushed = self.flushed.max(resume.unwrap_or(self.flushed));
-            (self.life, self.collector, self.status_due) =
-                (Life::Running, Collector::new(self.flushed), true);
+            (self.life, self.collector, self.status_due) = (Life::Running, Collector::new(self.flushed), true);
         }
     }
 
@@ -165,8 +160,7 @@ impl Dispatcher {
     }
 
     pub(crate) fn has_request(&self) -> bool {
-        self.life == Life::Leaving
-            || self.life == Life::Running && self.collector.has_request(self.is_held())
+        self.life == Life::Leaving || self.life == Life::Running && self.collector.has_request(self.is_held())
     }
 
     pub(crate) fn poll_request(&mut self) -> Option<Request> {
@@ -204,8 +198,7 @@ impl Dispatcher {
             self.queued = VecDeque::new();
         }
         self.writing_to = Some(event.cursor.position);
-        let may_repeat =
-            event.rows.iter().next().is_some_and(|first| first.commit_ts() <= self.replay_until);
+        let may_repeat = event.rows.iter().next().is_some_and(|first| first.commit_ts() <= self.replay_until);
         Some((RowWrite::new(event.rows.clone(), may_repeat), event))
     }
 
@@ -242,11 +235,7 @@ impl Dispatcher {
     /// The flushed position follows the stream only while nothing is queued or in flight.
     fn settle(&mut self) {
         if self.life == Life::Running && self.is_drained() {
-            self.flush_to(
-                self.gate
-                    .event()
-                    .map_or(self.collector.position(), |event| event.position().prev()),
-            );
+            self.flush_to(self.gate.event().map_or(self.collector.position(), |event| event.position().prev()));
             self.status_due |= self.gate.handle_drained(&self.span);
         }
     }

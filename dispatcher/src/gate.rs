@@ -50,9 +50,7 @@ impl fmt::Display for BlockEvent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the {}", self.position())?;
         match self {
-            Self::Ddl(ddl) => {
-                ddl.statements.first().map_or(Ok(()), |first| write!(f, " ({:.200})", first.query))
-            }
+            Self::Ddl(ddl) => ddl.statements.first().map_or(Ok(()), |first| write!(f, " ({:.200})", first.query)),
             Self::Syncpoint(_) => Ok(()),
         }
     }
@@ -63,10 +61,7 @@ impl Gate {
     pub(crate) fn event(&self) -> Option<&BlockEvent> {
         match self {
             Self::Open => None,
-            Self::Draining(event)
-            | Self::Waiting(event)
-            | Self::Chosen(event)
-            | Self::Writing(event) => Some(event),
+            Self::Draining(event) | Self::Waiting(event) | Self::Chosen(event) | Self::Writing(event) => Some(event),
         }
     }
 

@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use tiderace_common::{
-    Blocker, BlockerKind, DispatcherId, Error, Event, EventConnection, Order, Reports, Request,
-    Result, StreamEvent,
+    Blocker, BlockerKind, DispatcherId, Error, Event, EventConnection, Order, Reports, Request, Result, StreamEvent,
 };
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
@@ -59,11 +58,7 @@ enum Output {
 
 impl Due {
     fn note(&mut self, id: DispatcherId, slot: &mut Slot) {
-        let has = [
-            slot.dispatcher.has_request(),
-            slot.dispatcher.has_status(),
-            slot.dispatcher.has_rows(),
-        ];
+        let has = [slot.dispatcher.has_request(), slot.dispatcher.has_status(), slot.dispatcher.has_rows()];
         for ((list, listed), has) in self.0.iter_mut().zip(&mut slot.listed).zip(has) {
             if has && !std::mem::replace(listed, true) {
                 list.push_back(id);
@@ -90,11 +85,7 @@ impl Lane {
     }
 
     /// Runs until the orders end or something fails. Then it lets running writes end, and reports how far they got.
-    pub(crate) async fn run(
-        mut self,
-        orders: mpsc::Receiver<LaneOrders>,
-        connection: EventConnection,
-    ) {
+    pub(crate) async fn run(mut self, orders: mpsc::Receiver<LaneOrders>, connection: EventConnection) {
         if let Err(error) = self.serve(orders, connection).await {
             self.shared.fail(error);
         }
@@ -112,11 +103,7 @@ impl Lane {
         self.report().await;
     }
 
-    async fn serve(
-        &mut self,
-        mut orders: mpsc::Receiver<LaneOrders>,
-        connection: EventConnection,
-    ) -> Result<()> {
+    async fn serve(&mut self, mut orders: mpsc::Receiver<LaneOrders>, connection: EventConnection) -> Result<()> {
         let EventConnection { requests, mut events } = connection;
         let closed = || Error::unavailable("the event service closed the connection");
         let mut ticks = interval_at(Instant::now() + TICK, TICK);
@@ -144,11 +131,7 @@ impl Lane {
     }
 
     /// Gives a dispatcher an input, and sees to what follows from it.
-    fn update<T>(
-        &mut self,
-        id: DispatcherId,
-        input: impl FnOnce(&mut Dispatcher) -> T,
-    ) -> Option<T> {
+    fn update<T>(&mut self, id: DispatcherId, input: impl FnOnce(&mut Dispatcher) -> T) -> Option<T> {
         let slot = self.slots.get_mut(&id)?;
         let result = input(&mut slot.dispatcher);
         if let Some(event) = slot.dispatcher.poll_block() {
@@ -172,29 +155,18 @@ impl Lane {
         for (id, order) in orders {
             let may_start = id >= self.start_floor;
             match order {
-                Order::Start { span, from, replay_until }
-                    if may_start && !self.slots.contains_key(&id) =>
-                {
+                Order::Start { span, from, replay_until } if may_start && !self.slots.contains_key(&id) => {
                     started.push(id);
                     tables.push(span.table());
                     self.slots.insert(id, slot(Dispatcher::new(id, span, from, replay_until)));
                 }
-                Order::Write(barrier) => {
-                    _ = self.update(id, |dispatcher| dispatcher.handle_write(barrier))
+                Order::Write(barrier) => _ = self.update(id, |dispatcher| dispatcher.handle_write(barrier)),
+                Order::Pass(barrier) => _ = self.update(id, |dispatcher| dispatcher.handle_pass(barrier)),
+                Order::Stop => {
+                    self.slots.entry(id).or_insert_with(|| slot(Dispatcher::never_started(id))).dispatcher.handle_stop()
                 }
-                Order::Pass(barrier) => {
-                    _ = self.update(id, |dispatcher| dispatcher.handle_pass(barrier))
-                }
-                Order::Stop => self
-                    .slots
-                    .entry(id)
-                    .or_insert_with(|| slot(Dispatcher::never_started(id)))
-                    .dispatcher
-                    .handle_stop(),
                 Order::Forget => {
-                    let is_gone = |slot: &Slot| {
-                        slot.dispatcher.is_stopped() && !slot.dispatcher.has_request()
-                    };
+                    let is_gone = |slot: &Slot| slot.dispatcher.is_stopped() && !slot.dispatcher.has_request();
                     if !may_start && self.slots.get(&id).is_some_and(is_gone) {
                         self.slots.remove(&id);
                     }
@@ -231,9 +203,7 @@ impl Lane {
             self.update(id, |dispatcher| match &written {
                 Written::Rows(_) => dispatcher.handle_rows_written(),
                 Written::Block => dispatcher.handle_block_written(),
-                Written::Ledger(positions) => {
-                    dispatcher.handle_ledger(positions.get(index).copied().flatten())
-                }
+                Written::Ledger(positions) => dispatcher.handle_ledger(positions.get(index).copied().flatten()),
             });
         }
     }
@@ -249,25 +219,17 @@ impl Lane {
                 Duration::ZERO,
             ),
             Wait::Rows => match dispatcher.name() {
-                Some(name) => Blocker::new(
-                    BlockerKind::Sink,
-                    format_args!("the sink to write rows of {name}"),
-                    in_sink,
-                ),
-                None => Blocker::new(
-                    BlockerKind::Sink,
-                    format_args!("the sink to write rows of table {table}"),
-                    in_sink,
-                ),
+                Some(name) => {
+                    Blocker::new(BlockerKind::Sink, format_args!("the sink to write rows of {name}"), in_sink)
+                }
+                None => {
+                    Blocker::new(BlockerKind::Sink, format_args!("the sink to write rows of table {table}"), in_sink)
+                }
             },
-            Wait::Barrier(event) => Blocker::new(
-                BlockerKind::Barrier,
-                format_args!("all tables to reach {event}"),
-                Duration::ZERO,
-            ),
-            Wait::Write(event) => {
-                Blocker::new(BlockerKind::Ddl, format_args!("the sink to write {event}"), in_sink)
+            Wait::Barrier(event) => {
+                Blocker::new(BlockerKind::Barrier, format_args!("all tables to reach {event}"), Duration::ZERO)
             }
+            Wait::Write(event) => Blocker::new(BlockerKind::Ddl, format_args!("the sink to write {event}"), in_sink),
             Wait::Events => return self.explain = Some(id),
         };
         self.blocker = Some((id, blocker));
@@ -323,9 +285,7 @@ impl Lane {
                 statuses.extend(dispatcher.poll_status());
             }
             let blockers = self.blocker.take().into_iter().collect();
-            self.shared
-                .report(Reports { epoch: self.shared.epoch, statuses, blockers, failure: None })
-                .await;
+            self.shared.report(Reports { epoch: self.shared.epoch, statuses, blockers, failure: None }).await;
         }
     }
 }

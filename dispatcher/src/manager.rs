@@ -5,8 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tiderace_common::{
-    Changefeed, Error, EventService, MaintainerEpoch, NodeId, Orders, Reports, Result, Sink,
-    Transport, Ts,
+    Changefeed, Error, EventService, MaintainerEpoch, NodeId, Orders, Reports, Result, Sink, Transport, Ts,
 };
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -64,8 +63,7 @@ impl DispatcherManager {
     ) -> Self {
         let orders = transport.listen_for_orders(&changefeed.id);
         let (failure, failed) = (OnceLock::new(), CancellationToken::new());
-        let shared =
-            Shared { changefeed, epoch, sink, options, maintainer, transport, failure, failed };
+        let shared = Shared { changefeed, epoch, sink, options, maintainer, transport, failure, failed };
         Self { shared: Arc::new(shared), events, orders }
     }
 
@@ -85,14 +83,7 @@ impl DispatcherManager {
         loop {
             if let Some(failure) = shared.failure.get().cloned() {
                 let (statuses, blockers) = (Vec::new(), Vec::new());
-                shared
-                    .report(Reports {
-                        epoch: shared.epoch,
-                        statuses,
-                        blockers,
-                        failure: Some(failure),
-                    })
-                    .await;
+                shared.report(Reports { epoch: shared.epoch, statuses, blockers, failure: Some(failure) }).await;
             }
             if stop.run_until_cancelled(sleep(FAILURE_RESEND_INTERVAL)).await.is_none() {
                 break;
@@ -121,16 +112,10 @@ impl DispatcherManager {
             ended = write_checkpoints(&*shared.sink, checkpoints) => ended,
             Some(Err(error)) = lanes.join_next() => Err(Error::unavailable(format_args!("a lane ended: {error}"))),
         };
-        ended.err().unwrap_or_else(|| {
-            Error::unavailable("the mailbox for the maintainer's orders was closed")
-        })
+        ended.err().unwrap_or_else(|| Error::unavailable("the mailbox for the maintainer's orders was closed"))
     }
 
-    async fn route(
-        &mut self,
-        lanes: &[mpsc::Sender<LaneOrders>],
-        checkpoint: watch::Sender<Ts>,
-    ) -> Result<()> {
+    async fn route(&mut self, lanes: &[mpsc::Sender<LaneOrders>], checkpoint: watch::Sender<Ts>) -> Result<()> {
         while let Some(batch) = self.orders.recv().await {
             if batch.epoch != self.shared.epoch {
                 continue;
@@ -144,9 +129,7 @@ impl DispatcherManager {
             }
             for (lane, share) in lanes.iter().zip(shares).filter(|(_, share)| !share.is_empty()) {
                 // A lane waits for nothing that can hang, so its queue empties. It is closed only after a failure.
-                lane.send((batch.start_floor, share))
-                    .await
-                    .map_err(|_| Error::unavailable("a lane has stopped"))?;
+                lane.send((batch.start_floor, share)).await.map_err(|_| Error::unavailable("a lane has stopped"))?;
             }
         }
         Ok(())
@@ -169,9 +152,7 @@ impl Shared {
     }
 
     pub(crate) async fn report(&self, reports: Reports) {
-        if let Err(error) =
-            self.transport.send_reports(&self.maintainer, &self.changefeed.id, reports).await
-        {
+        if let Err(error) = self.transport.send_reports(&self.maintainer, &self.changefeed.id, reports).await {
             tracing::debug!(changefeed = %self.changefeed.id, %error, "a report was not sent");
         }
     }

@@ -45,15 +45,10 @@ impl Writes {
     /// How long the call has run that the dispatcher is part of, or else the oldest one with rows.
     pub(crate) fn waited(&self, id: DispatcherId) -> Duration {
         let own = self.calls.iter().find(|call| call.dispatchers.contains(&id));
-        own.or_else(|| self.calls.iter().find(|call| call.has_rows))
-            .map_or(Duration::ZERO, |call| call.began.elapsed())
+        own.or_else(|| self.calls.iter().find(|call| call.has_rows)).map_or(Duration::ZERO, |call| call.began.elapsed())
     }
 
-    pub(crate) fn write_rows(
-        &mut self,
-        dispatchers: Vec<DispatcherId>,
-        rows: Vec<(RowWrite, Arc<RowsEvent>)>,
-    ) {
+    pub(crate) fn write_rows(&mut self, dispatchers: Vec<DispatcherId>, rows: Vec<(RowWrite, Arc<RowsEvent>)>) {
         let sink = self.sink.clone();
         self.spawn(dispatchers, true, async move {
             let (rows, _memory): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
@@ -81,9 +76,7 @@ impl Writes {
         self.spawn(dispatchers, false, async move {
             let positions = sink.resume_positions(&tables).await?;
             if positions.len() != tables.len() {
-                return Err(Error::invalid(
-                    "the sink did not give one resume position for each table",
-                ));
+                return Err(Error::invalid("the sink did not give one resume position for each table"));
             }
             Ok(Written::Ledger(positions))
         });
@@ -93,10 +86,7 @@ impl Writes {
     pub(crate) async fn next(&mut self) -> Option<Result<(Vec<DispatcherId>, Written)>> {
         let (task, written) = match self.tasks.join_next_with_id().await? {
             Ok(ended) => ended,
-            Err(error) => (
-                error.id(),
-                Err(Error::unavailable(format_args!("a call to the sink ended: {error}"))),
-            ),
+            Err(error) => (error.id(), Err(Error::unavailable(format_args!("a call to the sink ended: {error}")))),
         };
         let call = self.calls.remove(self.calls.iter().position(|call| call.task == task)?);
         Some(written.map(|written| (call.dispatchers, written)))

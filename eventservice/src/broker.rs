@@ -5,9 +5,7 @@ use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use tiderace_common::{
-    Changefeed, EventConnection, EventService, EventStore, Registration, Result, SchemaStore,
-};
+use tiderace_common::{Changefeed, EventConnection, EventService, EventStore, Registration, Result, SchemaStore};
 use tokio::sync::{Semaphore, mpsc};
 
 use crate::session::Session;
@@ -48,15 +46,10 @@ pub(crate) struct Shared {
 
 impl EventBroker {
     /// A broker with no connections. It starts a task for each one, which ends when the connection is dropped.
-    pub fn new(
-        store: Arc<dyn EventStore>,
-        schemas: Arc<dyn SchemaStore>,
-        mut options: BrokerOptions,
-    ) -> Self {
+    pub fn new(store: Arc<dyn EventStore>, schemas: Arc<dyn SchemaStore>, mut options: BrokerOptions) -> Self {
         options.scan_workers = options.scan_workers.clamp(1, 1024);
         let scan_workers = Semaphore::new(options.scan_workers);
-        let shared =
-            Shared { store, schemas, options, scan_workers, registrations: AtomicU64::new(1) };
+        let shared = Shared { store, schemas, options, scan_workers, registrations: AtomicU64::new(1) };
         Self { shared: Arc::new(shared), changefeeds: Mutex::default() }
     }
 
@@ -64,10 +57,7 @@ impl EventBroker {
     pub(crate) fn status_of(&self, changefeed: Arc<Changefeed>) -> Arc<ChangefeedStatus> {
         let mut statuses = self.changefeeds.lock();
         statuses.retain(|status| status.strong_count() > 0);
-        let existing = statuses
-            .iter()
-            .filter_map(Weak::upgrade)
-            .find(|status| status.changefeed == changefeed);
+        let existing = statuses.iter().filter_map(Weak::upgrade).find(|status| status.changefeed == changefeed);
         existing.unwrap_or_else(|| {
             let status = Arc::new(ChangefeedStatus::new(changefeed));
             statuses.push(Arc::downgrade(&status));

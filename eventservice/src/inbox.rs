@@ -69,17 +69,10 @@ mod tests {
     async fn unread_progress_stays_bounded_and_keeps_the_highest() {
         let inbox = Inbox::default();
         for ts in (0..100_000).rev() {
-            inbox.advanced(&[ReadProgress {
-                reader: ReaderId(1),
-                resolved: Ts(ts),
-                last_commit: Ts(ts / 2),
-            }]);
+            inbox.advanced(&[ReadProgress { reader: ReaderId(1), resolved: Ts(ts), last_commit: Ts(ts / 2) }]);
         }
         let progress = inbox.take().await.progress;
         assert!(progress.len() <= 2 * MERGE_ABOVE + 1);
-        assert_eq!(
-            progress[0],
-            ReadProgress { reader: ReaderId(1), resolved: Ts(99_999), last_commit: Ts(49_999) }
-        );
+        assert_eq!(progress[0], ReadProgress { reader: ReaderId(1), resolved: Ts(99_999), last_commit: Ts(49_999) });
     }
 }

@@ -42,11 +42,7 @@ impl Mounter {
     }
 
     /// Adds the insert that [`Self::mount`] deferred for `change`, if it did.
-    pub(crate) fn mount_deferred_insert(
-        &self,
-        rows: &mut RowBatch,
-        change: &RawChange,
-    ) -> Result<()> {
+    pub(crate) fn mount_deferred_insert(&self, rows: &mut RowBatch, change: &RawChange) -> Result<()> {
         if change.kind() != ChangeKind::Update {
             return Ok(());
         }
@@ -65,9 +61,7 @@ impl Mounter {
             return Ok(());
         };
         let (mut checksum, mut is_corrupt) = (None, false);
-        for (row, stored, is_old) in
-            [(last.before(), &change.old_value, true), (last.after(), &change.value, false)]
-        {
+        for (row, stored, is_old) in [(last.before(), &change.old_value, true), (last.after(), &change.value, false)] {
             let Some(row) = row else { continue };
             let status = verify_checksum(row.layout(), &change.key, stored);
             match status.map_err(|error| Error::from(error).context(describe(rows, change)))? {
@@ -80,8 +74,7 @@ impl Mounter {
         }
         if is_corrupt {
             if self.integrity != Integrity::Warn {
-                return Err(Error::new(ErrorKind::Corrupt, "checksum mismatch")
-                    .context(describe(rows, change)));
+                return Err(Error::new(ErrorKind::Corrupt, "checksum mismatch").context(describe(rows, change)));
             }
             let count = self.corrupt_rows.fetch_add(1, Ordering::Relaxed) + 1;
             if count <= 100 || count.is_power_of_two() {
@@ -94,8 +87,7 @@ impl Mounter {
 }
 
 fn decode(rows: &mut RowBatch, change: &RawChange) -> Result<()> {
-    let [before, after] =
-        [&change.old_value, &change.value].map(|image| (!image.is_empty()).then_some(&image[..]));
+    let [before, after] = [&change.old_value, &change.value].map(|image| (!image.is_empty()).then_some(&image[..]));
     rows.push_encoded(change.commit_ts, change.start_ts, &change.key, before, after)
         .map_err(|error| Error::from(error).context(describe(rows, change)))
 }

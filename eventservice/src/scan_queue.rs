@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 use std::future::Future;
 use std::sync::Arc;
 
-use tiderace_common::{
-    Cursor, DispatcherId, Error, Position, Reservation, Result, RowsEvent, StreamEpoch,
-};
+use tiderace_common::{Cursor, DispatcherId, Error, Position, Reservation, Result, RowsEvent, StreamEpoch};
 use tokio::task::JoinSet;
 
 use crate::broker::Shared;
@@ -61,8 +59,7 @@ impl ScanQueue {
     /// Starts jobs as memory allows, and returns when one has ended. Cancel-safe.
     pub(crate) async fn next(&mut self) -> Result<Vec<(Task, Outcome)>> {
         loop {
-            let can_start =
-                !self.waiting.is_empty() && self.running.len() < self.shared.options.scan_workers;
+            let can_start = !self.waiting.is_empty() && self.running.len() < self.shared.options.scan_workers;
             let job_memory = self.job_memory();
             tokio::select! {
                 biased;
@@ -87,12 +84,8 @@ impl ScanQueue {
         self.shared.options.scan_bytes.saturating_mul(2).min(self.status.quota.limit() / 4).max(2)
     }
 
-    fn job(
-        &mut self,
-        mut memory: Reservation,
-    ) -> impl Future<Output = Vec<(Task, Outcome)>> + use<> {
-        let tasks: Vec<_> =
-            std::iter::from_fn(|| self.waiting.pop_first()).take(self.job_size).collect();
+    fn job(&mut self, mut memory: Reservation) -> impl Future<Output = Vec<(Task, Outcome)>> + use<> {
+        let tasks: Vec<_> = std::iter::from_fn(|| self.waiting.pop_first()).take(self.job_size).collect();
         let (shared, status) = (self.shared.clone(), self.status.clone());
         async move {
             let _worker = shared.scan_workers.acquire().await;
@@ -104,8 +97,7 @@ impl ScanQueue {
                 } else {
                     match task.scan.run(&*shared.store, &status, allowance).await {
                         Ok(Scanned { rows, cursor, bytes_read }) => {
-                            allowance =
-                                allowance.saturating_sub(bytes_read.max(rows.memory_size() / 4));
+                            allowance = allowance.saturating_sub(bytes_read.max(rows.memory_size() / 4));
                             if rows.is_empty() {
                                 Outcome::Nothing(cursor)
                             } else {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use tiderace_common::rows::RowBatch;
 use tiderace_common::schema::TableSchema;
 use tiderace_common::{
-    Atomicity, ChangeKey, ChangePage, Cursor, EventStore, PartialScan, Position, RawChange,
-    ReaderId, Result, ScanPass, TableId, Ts,
+    Atomicity, ChangeKey, ChangePage, Cursor, EventStore, PartialScan, Position, RawChange, ReaderId, Result, ScanPass,
+    TableId, Ts,
 };
 
 use crate::mounter::Mounted;
@@ -49,18 +49,12 @@ impl Scan {
         let mut rows = RowBatch::new(self.schema.clone(), self.table);
         let mut bytes_read = 0;
         loop {
-            let is_full = bytes_read >= max_bytes
-                || bytes_read > 0 && rows.memory_size() / MAX_GROWTH >= max_bytes;
+            let is_full = bytes_read >= max_bytes || bytes_read > 0 && rows.memory_size() / MAX_GROWTH >= max_bytes;
             if changes.needs_page() {
                 // A full scan only looks at the next change, to learn how much is complete.
-                let size = if may_cut || !is_full {
-                    max_bytes.saturating_sub(bytes_read)
-                } else {
-                    max_bytes
-                };
+                let size = if may_cut || !is_full { max_bytes.saturating_sub(bytes_read) } else { max_bytes };
                 let after = changes.last();
-                let page =
-                    store.scan(self.reader, after.clone(), self.until.ts, size.max(1)).await?;
+                let page = store.scan(self.reader, after.clone(), self.until.ts, size.max(1)).await?;
                 changes = Changes { after, page, next: 0 };
             }
             let next = changes.peek();
@@ -92,12 +86,7 @@ impl Scan {
     }
 }
 
-fn cursor_before(
-    next: &RawChange,
-    (commit_ts, start_ts): (Ts, Ts),
-    last: ChangeKey,
-    pass: ScanPass,
-) -> Cursor {
+fn cursor_before(next: &RawChange, (commit_ts, start_ts): (Ts, Ts), last: ChangeKey, pass: ScanPass) -> Cursor {
     // The pass belongs to the transaction that `after` lies in, also when a second pass has read nothing yet.
     let after = last.max(ChangeKey::before_transaction(commit_ts, start_ts));
     let partial = (next.commit_ts == commit_ts).then(|| Box::new(PartialScan { after, pass }));
@@ -137,8 +126,7 @@ impl Changes {
     fn rewind_to(&mut self, transaction: (Ts, Ts)) {
         let start = ChangeKey::before_transaction(transaction.0, transaction.1);
         if self.after <= start {
-            self.next =
-                self.page.changes.partition_point(|change| transaction_of(change) < transaction);
+            self.next = self.page.changes.partition_point(|change| transaction_of(change) < transaction);
         } else {
             *self = Self::after(start);
         }

@@ -23,8 +23,7 @@ impl ChangefeedStatus {
     pub(crate) fn syncpoint_after(&self, position: Position) -> Option<Position> {
         let interval = u64::try_from(self.changefeed.syncpoint_interval?.as_millis()).ok()?.max(1);
         let at_or_before = position.ts.physical_ms() / interval * interval;
-        let candidates =
-            [Some(at_or_before), at_or_before.checked_add(interval)].into_iter().flatten();
+        let candidates = [Some(at_or_before), at_or_before.checked_add(interval)].into_iter().flatten();
         candidates
             .filter(|ms| *ms <= Ts::MAX.physical_ms())
             .map(|ms| Position::syncpoint(Ts::from_parts(ms, 0)))

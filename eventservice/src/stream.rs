@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use tiderace_common::schema::TableSchema;
 use tiderace_common::{
-    Cursor, DdlEvent, DispatcherId, Error, Event, Position, ReadProgress, ReaderId, Registration,
-    StreamEpoch, StreamEvent, TableId, Ts,
+    Cursor, DdlEvent, DispatcherId, Error, Event, Position, ReadProgress, ReaderId, Registration, StreamEpoch,
+    StreamEvent, TableId, Ts,
 };
 
 use crate::scan_queue::{Outcome, Task};
@@ -63,12 +63,7 @@ pub(crate) enum Step {
 }
 
 impl Stream {
-    pub(crate) fn new(
-        id: DispatcherId,
-        table: TableId,
-        registration: Registration,
-        from: Position,
-    ) -> Self {
+    pub(crate) fn new(id: DispatcherId, table: TableId, registration: Registration, from: Position) -> Self {
         Self {
             id,
             table,
@@ -123,10 +118,7 @@ impl Stream {
     }
 
     /// Takes the definition at [`Self::schema_ts`], and returns the handshake if that was owed.
-    pub(crate) fn handle_schema(
-        &mut self,
-        schema: Option<Arc<TableSchema>>,
-    ) -> Option<StreamEvent> {
+    pub(crate) fn handle_schema(&mut self, schema: Option<Arc<TableSchema>>) -> Option<StreamEvent> {
         self.schema = schema;
         let was_opening = std::mem::replace(&mut self.state, State::Flowing) == State::Opening;
         // A resolved event follows the handshake even if the stream has nowhere to go.
@@ -141,33 +133,16 @@ impl Stream {
     }
 
     /// Decides how a flowing stream goes on, given its next DDL up to the schema store's resolved ts.
-    pub(crate) fn step(
-        &mut self,
-        ddl: Option<Arc<DdlEvent>>,
-        schema_resolved: Ts,
-        status: &ChangefeedStatus,
-    ) -> Step {
-        let bound =
-            self.stored.min(schema_resolved).min(status.changefeed.target_ts.unwrap_or(Ts::MAX));
+    pub(crate) fn step(&mut self, ddl: Option<Arc<DdlEvent>>, schema_resolved: Ts, status: &ChangefeedStatus) -> Step {
+        let bound = self.stored.min(schema_resolved).min(status.changefeed.target_ts.unwrap_or(Ts::MAX));
         let ddl = ddl.map(|ddl| (ddl.position(), Event::Ddl(ddl)));
-        let syncpoint =
-            status.syncpoint_after(self.cursor.position).map(|at| (at, Event::Syncpoint(at.ts)));
-        let block = ddl
-            .into_iter()
-            .chain(syncpoint)
-            .filter(|(at, _)| at.ts <= bound)
-            .min_by_key(|(at, _)| *at);
+        let syncpoint = status.syncpoint_after(self.cursor.position).map(|at| (at, Event::Syncpoint(at.ts)));
+        let block = ddl.into_iter().chain(syncpoint).filter(|(at, _)| at.ts <= bound).min_by_key(|(at, _)| *at);
         let until = block.as_ref().map_or(Position::ddl(bound), |(at, _)| at.prev());
 
         let may_have_rows = self.last_commit.min(until.ts) > self.cursor.position.ts;
         if let (true, Some(reader), Some(schema)) = (may_have_rows, self.reader(), &self.schema) {
-            let scan = Scan {
-                reader,
-                table: self.table,
-                schema: schema.clone(),
-                from: self.cursor.clone(),
-                until,
-            };
+            let scan = Scan { reader, table: self.table, schema: schema.clone(), from: self.cursor.clone(), until };
             self.state = State::Scanning;
             return Step::Scan(Task { dispatcher: self.id, epoch: self.epoch, scan });
         }
@@ -186,9 +161,7 @@ impl Stream {
 
     /// Whether `task` is the scan that the stream waits for, and not one that a reset abandoned.
     pub(crate) fn awaits(&self, task: &Task) -> bool {
-        self.state == State::Scanning
-            && self.epoch == task.epoch
-            && self.reader() == Some(task.scan.reader)
+        self.state == State::Scanning && self.epoch == task.epoch && self.reader() == Some(task.scan.reader)
     }
 
     pub(crate) fn handle_scanned(&mut self, outcome: Outcome) -> Option<StreamEvent> {
@@ -214,9 +187,7 @@ impl Stream {
             State::Registered => Some(self.unnumbered(Event::Ready(self.registration))),
             State::Opening => None,
             State::Failed(error) => Some(self.unnumbered(Event::Failed(Error::clone(error)))),
-            State::Reloading | State::Flowing | State::Scanning | State::Held => {
-                Some(self.resolved())
-            }
+            State::Reloading | State::Flowing | State::Scanning | State::Held => Some(self.resolved()),
         }
     }
 

@@ -47,17 +47,8 @@ impl Barriers {
         }
         // A dispatcher that is Writing without having waited writes a DDL that concerns it alone.
         if let Some(Status { id, stage: Stage::Waiting(Barrier { position, scope }), .. }) = after {
-            let new = || Gathering {
-                scope: scope.clone(),
-                arrived: BTreeMap::new(),
-                writer: None,
-                written: false,
-            };
-            self.open
-                .entry(*position)
-                .or_insert_with(new)
-                .arrived
-                .insert(table, Arrival { id: *id, ordered: false });
+            let new = || Gathering { scope: scope.clone(), arrived: BTreeMap::new(), writer: None, written: false };
+            self.open.entry(*position).or_insert_with(new).arrived.insert(table, Arrival { id: *id, ordered: false });
             self.stale.insert(*position);
         }
     }
@@ -68,10 +59,7 @@ impl Barriers {
     }
 
     pub(crate) fn resend(&mut self) {
-        self.open
-            .values_mut()
-            .flat_map(|gathering| gathering.arrived.values_mut())
-            .for_each(|it| it.ordered = false);
+        self.open.values_mut().flat_map(|gathering| gathering.arrived.values_mut()).for_each(|it| it.ordered = false);
         self.reconsider();
     }
 
@@ -105,9 +93,7 @@ impl Gathering {
         // Until its table changes are applied, a waiter may be one that the barrier drops, and that is never passed.
         let may_drop = self.scope.includes(TableId::TRIGGER) && applied < position.ts;
         for (table, arrival) in &mut self.arrived {
-            if (!may_drop || *table == TableId::TRIGGER)
-                && !std::mem::replace(&mut arrival.ordered, true)
-            {
+            if (!may_drop || *table == TableId::TRIGGER) && !std::mem::replace(&mut arrival.ordered, true) {
                 outbox.push((arrival.id, Order::Pass(position)));
             }
         }
@@ -117,9 +103,7 @@ impl Gathering {
         if self.writer.is_none() {
             let is_complete = match &self.scope {
                 Scope::Tables(tables) => self.arrived.len() == tables.len(),
-                Scope::All => {
-                    self.arrived.len() == spans.len() && applied >= position.prev().checkpoint()
-                }
+                Scope::All => self.arrived.len() == spans.len() && applied >= position.prev().checkpoint(),
             };
             let first = self.arrived.get(&TableId::TRIGGER).or(self.arrived.values().next());
             self.writer = first.filter(|_| is_complete).map(|arrival| arrival.id);

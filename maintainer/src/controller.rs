@@ -40,8 +40,7 @@ impl Controller {
             let after = self.spans.get(tracked.table).map(|placement| &placement.status);
             self.barriers.track(tracked.table, &tracked.before, after);
             // The sink's ledger may have started it past a barrier that others wait at.
-            if tracked.is_first && after.is_some_and(|after| after.flushed > tracked.before.flushed)
-            {
+            if tracked.is_first && after.is_some_and(|after| after.flushed > tracked.before.flushed) {
                 self.barriers.reconsider();
             }
         }
@@ -74,8 +73,7 @@ impl Controller {
 
     pub(crate) fn poll_orders(&mut self) -> Vec<(DispatcherId, Order)> {
         // The ledger can put the trigger far ahead. A table that it has dropped must not be started.
-        let trigger_runs =
-            self.spans.get(TableId::TRIGGER).is_some_and(|trigger| trigger.owner == Owner::Running);
+        let trigger_runs = self.spans.get(TableId::TRIGGER).is_some_and(|trigger| trigger.owner == Owner::Running);
         if trigger_runs && self.wanted_changes().is_none() {
             self.spans.place(usize::MAX, &mut self.outbox);
         }
@@ -100,8 +98,7 @@ impl Controller {
     pub(crate) fn holder(&self) -> Holder {
         // Among equals, one that waits at a barrier or for a start waits for one that does not.
         let slowest = self.spans.iter().min_by_key(|(table, placement)| {
-            let waits = placement.owner == Owner::None
-                || matches!(placement.status.stage, Stage::Waiting(_));
+            let waits = placement.owner == Owner::None || matches!(placement.status.stage, Stage::Waiting(_));
             (placement.status.flushed, waits, **table)
         });
         match slowest {

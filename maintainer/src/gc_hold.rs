@@ -23,8 +23,7 @@ impl GcHold {
     /// Pinning and checking are one call to PD, so GC cannot move in between. If GC has already reached the
     /// checkpoint, the error is of kind [`ErrorKind::Collected`].
     pub async fn keep(&self, checkpoint: Ts) -> Result<()> {
-        let bound =
-            self.pd.update_service_safe_point(&self.service, self.ttl, checkpoint.prev()).await?;
+        let bound = self.pd.update_service_safe_point(&self.service, self.ttl, checkpoint.prev()).await?;
         if bound < checkpoint {
             return Ok(());
         }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tiderace_common::{
-    Blocker, BlockerKind, Changefeed, DispatcherId, Error, HistoryPin, MetadataStore, Order,
-    Orders, PdClient, Reports, Result, SchemaStore, Term, Transport, Ts,
+    Blocker, BlockerKind, Changefeed, DispatcherId, Error, HistoryPin, MetadataStore, Order, Orders, PdClient, Reports,
+    Result, SchemaStore, Term, Transport, Ts,
 };
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
@@ -110,11 +110,7 @@ impl Maintainer {
 }
 
 impl Context {
-    async fn control(
-        &self,
-        mut reports: mpsc::Receiver<Reports>,
-        stop: &CancellationToken,
-    ) -> Result<()> {
+    async fn control(&self, mut reports: mpsc::Receiver<Reports>, stop: &CancellationToken) -> Result<()> {
         let Some(started) = stop.run_until_cancelled(self.take_over()).await else { return Ok(()) };
         let (mut controller, mut schema_resolved) = started?;
         let mut ticks = interval_at(Instant::now() + TICK, TICK);
@@ -124,11 +120,7 @@ impl Context {
             if let Some((after, until)) = controller.wanted_changes() {
                 let until = until.min(schema_resolved);
                 if until > after {
-                    let changes = self
-                        .services
-                        .schemas
-                        .table_changes(&self.changefeed.filter, after, until)
-                        .await?;
+                    let changes = self.services.schemas.table_changes(&self.changefeed.filter, after, until).await?;
                     controller.handle_changes(&changes, until);
                 }
             }
@@ -168,12 +160,7 @@ impl Context {
         let replay_until = pd.now().await?;
         let began = Instant::now();
         let resolved = loop {
-            match timeout(
-                self.options.stall_after,
-                schemas.wait_resolved_above(self.term.checkpoint.prev()),
-            )
-            .await
-            {
+            match timeout(self.options.stall_after, schemas.wait_resolved_above(self.term.checkpoint.prev())).await {
                 Ok(resolved) => break resolved?,
                 Err(_) => self.blame(self.schema_blocker().await, began),
             }
@@ -182,12 +169,7 @@ impl Context {
         Ok((Controller::new(self.term.checkpoint, &tables.replicated, replay_until), resolved))
     }
 
-    fn handle_reports(
-        &self,
-        controller: &mut Controller,
-        reports: Reports,
-        moved_at: Instant,
-    ) -> Result<()> {
+    fn handle_reports(&self, controller: &mut Controller, reports: Reports, moved_at: Instant) -> Result<()> {
         if reports.epoch != self.term.epoch {
             return Ok(());
         }
@@ -215,21 +197,14 @@ impl Context {
     async fn explain(&self, controller: &Controller, since: Instant) {
         let blocker = match controller.holder() {
             Holder::TableChanges => self.schema_blocker().await,
-            Holder::Unstarted(table) => Blocker::new(
-                BlockerKind::Startup,
-                format_args!("a dispatcher for table {table}"),
-                Duration::ZERO,
-            ),
+            Holder::Unstarted(table) => {
+                Blocker::new(BlockerKind::Startup, format_args!("a dispatcher for table {table}"), Duration::ZERO)
+            }
             Holder::Dispatcher(id) => {
                 self.send(controller.start_floor(), vec![(id, Order::Explain)]).await;
                 let known = self.progress.borrow().blocker.clone();
-                let silent = || {
-                    Blocker::new(
-                        BlockerKind::Startup,
-                        format_args!("dispatcher {id} to answer"),
-                        Duration::ZERO,
-                    )
-                };
+                let silent =
+                    || Blocker::new(BlockerKind::Startup, format_args!("dispatcher {id} to answer"), Duration::ZERO);
                 known.unwrap_or_else(silent)
             }
         };
@@ -255,9 +230,7 @@ impl Context {
     async fn send(&self, start_floor: DispatcherId, orders: Vec<(DispatcherId, Order)>) {
         let (transport, checkpoint) = (&self.services.transport, self.progress.borrow().checkpoint);
         let orders = Orders { epoch: self.term.epoch, start_floor, checkpoint, orders };
-        if let Err(error) =
-            transport.send_orders(&transport.node(), &self.changefeed.id, orders).await
-        {
+        if let Err(error) = transport.send_orders(&transport.node(), &self.changefeed.id, orders).await {
             tracing::debug!(changefeed = %self.changefeed.id, %error, "orders were not sent");
         }
     }
@@ -266,10 +239,7 @@ impl Context {
         let mut progress = self.progress.subscribe();
         loop {
             // The sender is in `self`, so the wait cannot fail.
-            _ = progress
-                .wait_for(|progress| progress.flushed > progress.checkpoint)
-                .await
-                .map(drop);
+            _ = progress.wait_for(|progress| progress.flushed > progress.checkpoint).await.map(drop);
             match self.save().await {
                 Ok(checkpoint) => history.advance(checkpoint),
                 Err(error) => return error,
@@ -281,14 +251,8 @@ impl Context {
     async fn save(&self) -> Result<Ts> {
         let Progress { flushed, checkpoint, .. } = *self.progress.borrow();
         if flushed > checkpoint {
-            let save = self.services.metadata.save_checkpoint(
-                &self.changefeed.id,
-                self.term.epoch,
-                flushed,
-            );
-            let too_slow = |_| {
-                Error::unavailable(format_args!("saving the checkpoint took over {SAVE_TIMEOUT:?}"))
-            };
+            let save = self.services.metadata.save_checkpoint(&self.changefeed.id, self.term.epoch, flushed);
+            let too_slow = |_| Error::unavailable(format_args!("saving the checkpoint took over {SAVE_TIMEOUT:?}"));
             timeout(SAVE_TIMEOUT, save).await.map_err(too_slow)??;
             self.progress.send_modify(|progress| progress.checkpoint = flushed);
             self.send(DispatcherId(0), Vec::new()).await;

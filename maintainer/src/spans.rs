@@ -113,9 +113,7 @@ impl Spans {
             && let Some(table) = self.unplaced.pop_front()
         {
             let is_free = !self.stopping.contains_key(&table);
-            let Some(placement) =
-                self.tables.get_mut(&table).filter(|it| is_free && it.owner == Owner::None)
-            else {
+            let Some(placement) = self.tables.get_mut(&table).filter(|it| is_free && it.owner == Owner::None) else {
                 continue;
             };
             let id = self.next_id;
@@ -131,8 +129,7 @@ impl Spans {
     /// Keeps a status if it is news from a table's owner. Any other dispatcher is only stopped and forgotten.
     pub(crate) fn track(&mut self, status: Status, outbox: &mut Outbox) -> Option<Tracked> {
         let (id, table) = (status.id, self.owners.get(&status.id).copied());
-        let placement =
-            table.and_then(|table| self.tables.get_mut(&table)).filter(|it| it.status.id == id);
+        let placement = table.and_then(|table| self.tables.get_mut(&table)).filter(|it| it.status.id == id);
         let (Some(table), Some(placement)) = (table, placement) else {
             if status.stage == Stage::Stopped {
                 self.forget(id, outbox);

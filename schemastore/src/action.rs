@@ -65,16 +65,9 @@ pub(crate) fn classify(action: A) -> (Shape, Reach) {
         | A::REMOVE_TTL
         | ADD_FULLTEXT_INDEX
         | CREATE_HYBRID_INDEX => (Shape::Alter, Reach::Tables),
-        A::FLASHBACK_CLUSTER => {
-            (Shape::Reread, Reach::Refused("it takes tables back in time outside the change feed"))
-        }
-        A::RECOVER_SCHEMA => (
-            Shape::Reread,
-            Reach::Refused("it brings back rows that the change feed does not carry"),
-        ),
-        A::REFRESH_META => {
-            (Shape::Reread, Reach::Refused("a restore has changed tables outside the change feed"))
-        }
+        A::FLASHBACK_CLUSTER => (Shape::Reread, Reach::Refused("it takes tables back in time outside the change feed")),
+        A::RECOVER_SCHEMA => (Shape::Reread, Reach::Refused("it brings back rows that the change feed does not carry")),
+        A::REFRESH_META => (Shape::Reread, Reach::Refused("a restore has changed tables outside the change feed")),
         // Listed by number, so that an action is not harmless merely because it has been given a name.
         A(16 | 27..=31 | 34..=36 | 39 | 40 | 43..=46 | 49..=59 | 68..=70 | 73..=75 | 77) => {
             (Shape::Unreplicated, Reach::Silent)
@@ -88,9 +81,7 @@ pub(crate) fn reread(job: &Job) -> Option<Extent> {
     let schema = job.binlog.db_info.as_ref().map(|info| info.id);
     match (classify(job.action).0, job.action) {
         (_, A::FLASHBACK_CLUSTER) => Some(Extent::Cluster),
-        (_, A::REFRESH_META) if job.table_id.0 != 0 => {
-            Some(Extent::Table(job.schema_id, job.table_id))
-        }
+        (_, A::REFRESH_META) if job.table_id.0 != 0 => Some(Extent::Table(job.schema_id, job.table_id)),
         (Shape::Reread, _) => Some(Extent::Schema(schema.unwrap_or(job.schema_id))),
         (Shape::Unknown, _) if job.table_id.0 == 0 => schema.map(Extent::Schema),
         _ => None,

@@ -35,9 +35,7 @@ pub(crate) struct Catalog {
 
 /// Whether any changefeed could replicate `table`. The catalog holds no others.
 pub(crate) fn is_tracked(table: &TableSchema) -> bool {
-    table.kind() != TableKind::Sequence
-        && !table.is_temporary()
-        && !TableFilter::is_system_schema(&table.name().schema)
+    table.kind() != TableKind::Sequence && !table.is_temporary() && !TableFilter::is_system_schema(&table.name().schema)
 }
 
 fn name_key(schema: SchemaId, table: &str) -> NameKey {
@@ -79,10 +77,7 @@ impl Catalog {
     }
 
     pub(crate) fn physical_tables(&self) -> impl Iterator<Item = (TableId, &Table)> {
-        self.tables
-            .iter()
-            .map(|(id, table)| (*id, table))
-            .filter(|(id, table)| holds_rows_under(table, *id))
+        self.tables.iter().map(|(id, table)| (*id, table)).filter(|(id, table)| holds_rows_under(table, *id))
     }
 
     pub(crate) fn tables_of(&self, schema: SchemaId) -> impl Iterator<Item = &Table> {
@@ -121,8 +116,7 @@ impl Catalog {
     }
 
     fn set_schema(&mut self, id: SchemaId, name: Option<&Arc<str>>) {
-        if let Some(old) = self.schemas.remove(&id).filter(|old| self.schema_named(old) == Some(id))
-        {
+        if let Some(old) = self.schemas.remove(&id).filter(|old| self.schema_named(old) == Some(id)) {
             self.schema_ids.remove(&old.to_lowercase());
         }
         if let Some(name) = name {
@@ -159,11 +153,7 @@ impl Catalog {
             let (Some(before), Some(after)) = (&change.before, &change.after) else { continue };
             let (old, new) = (key_of(before), key_of(after));
             if old != new {
-                moves.extend(
-                    self.children
-                        .range((old, FIRST)..=(old, LAST))
-                        .map(|(_, child)| (*child, old, new)),
-                );
+                moves.extend(self.children.range((old, FIRST)..=(old, LAST)).map(|(_, child)| (*child, old, new)));
             }
         }
         moves.iter().for_each(|&(child, old, _)| self.unlink(child, old));

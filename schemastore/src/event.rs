@@ -20,8 +20,7 @@ pub(crate) struct Filters(Mutex<Vec<Weak<TableFilter>>>);
 impl Filters {
     pub(crate) fn intern(&self, filter: &TableFilter) -> Arc<TableFilter> {
         let mut known = self.0.lock();
-        if let Some(same) = known.iter().filter_map(Weak::upgrade).find(|known| **known == *filter)
-        {
+        if let Some(same) = known.iter().filter_map(Weak::upgrade).find(|known| **known == *filter) {
             return same;
         }
         let filter = Arc::new(filter.clone());
@@ -41,10 +40,7 @@ pub(crate) fn replicates(filter: &TableFilter, table: &TableSchema) -> bool {
     selects(filter, table) && (filter.force_replicate || table.is_eligible())
 }
 
-fn replicated_ids<'a>(
-    filter: &TableFilter,
-    tables: impl Iterator<Item = &'a Table>,
-) -> BTreeSet<TableId> {
+fn replicated_ids<'a>(filter: &TableFilter, tables: impl Iterator<Item = &'a Table>) -> BTreeSet<TableId> {
     let replicated = tables.filter(|table| replicates(filter, table));
     replicated.flat_map(|table| table.physical_ids().iter().copied()).collect()
 }
@@ -75,8 +71,7 @@ impl Effect {
             (Some(old), Some(new)) => replicates(filter, old) && old.layout() != new.layout(),
             _ => false,
         };
-        let redefines =
-            !before.is_empty() && (self.reach != Reach::Silent || self.changes.iter().any(relaid));
+        let redefines = !before.is_empty() && (self.reach != Reach::Silent || self.changes.iter().any(relaid));
         if passed.is_empty() && !needs_trigger && !redefines {
             return None;
         }
@@ -86,9 +81,7 @@ impl Effect {
         } else {
             let trigger = needs_trigger || before.is_empty() || self.reach == Reach::Trigger;
             let witnesses = replicated_ids(filter, self.witnesses.iter());
-            Scope::of(
-                before.iter().copied().chain(witnesses).chain(trigger.then_some(TableId::TRIGGER)),
-            )
+            Scope::of(before.iter().copied().chain(witnesses).chain(trigger.then_some(TableId::TRIGGER)))
         };
         let mut event = DdlEvent::new(self.commit_ts, self.action, scope);
         event.start_ts = self.start_ts;
@@ -104,41 +97,26 @@ impl Effect {
     }
 
     fn refusal(&self, filter: &TableFilter, passed: &[&Candidate]) -> Option<Error> {
-        let touched = self
-            .changes
-            .iter()
-            .filter_map(|change| change.sides().find(|table| replicates(filter, table)));
+        let touched = self.changes.iter().filter_map(|change| change.sides().find(|table| replicates(filter, table)));
         if let Reach::Refused(reason) = self.reach {
             return self.refuse(touched.map(|table| table.name().to_string()), reason);
         }
         let renamed_in = self.statements.iter().filter_map(|each| match &each.subject {
-            Subject::Rename { first, last }
-                if !replicates(filter, first) && replicates(filter, last) =>
-            {
+            Subject::Rename { first, last } if !replicates(filter, first) && replicates(filter, last) => {
                 Some(format!("{} to {}", first.name(), last.name()))
             }
             _ => None,
         });
         let keyless = self.changes.iter().filter_map(|change| change.lost_key(filter));
-        let keyless =
-            keyless.filter(|_| !filter.ignore_ineligible).map(|table| table.name().to_string());
-        let textless = passed
-            .iter()
-            .map(|each| &each.statement)
-            .filter(|statement| statement.query.is_empty());
+        let keyless = keyless.filter(|_| !filter.ignore_ineligible).map(|table| table.name().to_string());
+        let textless = passed.iter().map(|each| &each.statement).filter(|statement| statement.query.is_empty());
 
-        let into_filter =
-            "it renames a table into the filter, and the downstream lacks the table's rows";
+        let into_filter = "it renames a table into the filter, and the downstream lacks the table's rows";
         let no_key = "it leaves no primary key or not-null unique key; set force-replicate to keep the table, \
                       or ignore-ineligible-table to leave it out";
-        self.refuse(renamed_in, into_filter).or_else(|| self.refuse(keyless, no_key)).or_else(
-            || {
-                self.refuse(
-                    textless.map(|each| each.name.to_string()),
-                    "the job lacks the statement's text",
-                )
-            },
-        )
+        self.refuse(renamed_in, into_filter)
+            .or_else(|| self.refuse(keyless, no_key))
+            .or_else(|| self.refuse(textless.map(|each| each.name.to_string()), "the job lacks the statement's text"))
     }
 
     /// A refusal, if there are any `tables`.
@@ -166,31 +144,19 @@ impl Effect {
             };
             let before = change.before.as_ref().filter(|table| selects(filter, table));
             match (before.map(|table| replicates(filter, table)), replicates(filter, after)) {
-                (None, false) => warn(
-                    after,
-                    "the table has no key and is skipped; force-replicate would admit it",
-                ),
-                (Some(true), false) => {
-                    warn(after, "the table lost its last key and is no longer replicated")
-                }
+                (None, false) => warn(after, "the table has no key and is skipped; force-replicate would admit it"),
+                (Some(true), false) => warn(after, "the table lost its last key and is no longer replicated"),
                 (Some(false), true) => {
-                    warn(
-                        after,
-                        "the table gained a key and is replicated from here on; its earlier rows were not",
-                    );
+                    warn(after, "the table gained a key and is replicated from here on; its earlier rows were not");
                 }
                 _ => {}
             }
         }
         for each in &self.statements {
-            if let (Subject::Exchange(plain), Some(partitioned)) =
-                (&each.subject, &each.statement.after)
+            if let (Subject::Exchange(plain), Some(partitioned)) = (&each.subject, &each.statement.after)
                 && replicates(filter, plain) != replicates(filter, partitioned)
             {
-                warn(
-                    partitioned,
-                    "only one side of a partition exchange is replicated; the other's rows were not",
-                );
+                warn(partitioned, "only one side of a partition exchange is replicated; the other's rows were not");
             }
         }
     }

@@ -106,8 +106,7 @@ impl Follower {
                 match self.meta.read(extent, finished.commit_ts).await {
                     Err(error) if error.is_retryable() => {
                         tracing::warn!(%error, "cannot read {}", what());
-                        *self.shared.waiting.lock() =
-                            Some((format!("{} ({error})", what()), since));
+                        *self.shared.waiting.lock() = Some((format!("{} ({error})", what()), since));
                     }
                     outcome => break outcome.map_err(|error| error.context(what()))?,
                 }
@@ -115,12 +114,7 @@ impl Follower {
             });
             *self.shared.waiting.lock() = None;
         }
-        let effect = reduce(
-            self.shared.history.read().catalog(),
-            &mut self.meta.layouts(),
-            finished,
-            reloaded,
-        );
+        let effect = reduce(self.shared.history.read().catalog(), &mut self.meta.layouts(), finished, reloaded);
         if let Some(effect) = effect.map_err(|error| error.context(finished))? {
             self.shared.history.write().apply(effect);
         }

@@ -26,8 +26,7 @@ pub(crate) struct History {
 
 pub(crate) fn check_retained(ts: Ts, floor: Ts) -> Result<()> {
     if ts < floor {
-        let message =
-            format_args!("the schema at {ts} was collected; its history starts at {floor}");
+        let message = format_args!("the schema at {ts} was collected; its history starts at {floor}");
         return Err(Error::new(ErrorKind::Collected, message));
     }
     Ok(())
@@ -79,11 +78,7 @@ impl History {
 
     pub(crate) fn table(&self, id: TableId, at: Ts) -> Result<Option<Table>> {
         self.check_known(at)?;
-        Ok(self
-            .involving(id, at)
-            .next()
-            .map_or(self.catalog.physical(id), |(_, before)| before)
-            .cloned())
+        Ok(self.involving(id, at).next().map_or(self.catalog.physical(id), |(_, before)| before).cloned())
     }
 
     /// Every physical table at `at`, in no order.
@@ -102,11 +97,7 @@ impl History {
     pub(crate) fn between(&self, after: Ts, until: Ts) -> Result<Vec<Arc<Effect>>> {
         check_retained(after, self.floor)?;
         self.check_known(until.max(self.floor))?;
-        Ok(self
-            .log
-            .range((Excluded(after), Included(until.max(after))))
-            .map(|(_, effect)| effect.clone())
-            .collect())
+        Ok(self.log.range((Excluded(after), Included(until.max(after)))).map(|(_, effect)| effect.clone()).collect())
     }
 
     /// What `accept` makes of the first job above `after` that may concern `id` and that it accepts.

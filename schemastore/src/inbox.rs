@@ -9,8 +9,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tiderace_common::job::{JOB_META_COLUMN, JOB_TABLE, Job, job_meta};
 use tiderace_common::{
-    ChangeConsumer, ChangeFeed, ChangeSource, Error, RawChange, Result, Span, Subscription,
-    SubscriptionId, Ts,
+    ChangeConsumer, ChangeFeed, ChangeSource, Error, RawChange, Result, Span, Subscription, SubscriptionId, Ts,
 };
 use tokio::sync::Notify;
 
@@ -51,12 +50,9 @@ impl Inbox {
         let inbox = Arc::new(Self { state: Mutex::new(state), changed: Notify::new() });
         let subscribed = retry(limit, || async {
             let feed = source.open(inbox.clone());
-            feed.subscribe(vec![Subscription::new(JOBS, Span::whole(JOB_TABLE), from)])
-                .await
-                .map(|()| feed)
+            feed.subscribe(vec![Subscription::new(JOBS, Span::whole(JOB_TABLE), from)]).await.map(|()| feed)
         });
-        let feed =
-            subscribed.await.map_err(|error| error.context("cannot subscribe to DDL jobs"))?;
+        let feed = subscribed.await.map_err(|error| error.context("cannot subscribe to DDL jobs"))?;
         Ok((inbox, feed))
     }
 
@@ -78,8 +74,7 @@ impl State {
         if self.taken >= self.resolved {
             return self.failure.clone().map_or(Ok(None), Err);
         }
-        let Some(first) = self.pending.first_entry().filter(|first| first.key().0 <= self.resolved)
-        else {
+        let Some(first) = self.pending.first_entry().filter(|first| first.key().0 <= self.resolved) else {
             self.taken = self.resolved;
             return Ok(Some((self.taken, None)));
         };
@@ -100,25 +95,18 @@ fn finished(change: &RawChange) -> Result<Option<Box<Finished>>> {
     }
     let job = Job::parse_done(job_meta(&change.value, JOB_META_COLUMN).map_err(corrupt)?)?;
     let job = job.filter(|job| job.binlog.schema_version != 0);
-    Ok(job.map(|job| {
-        Box::new(Finished { commit_ts: change.commit_ts, start_ts: change.start_ts, job })
-    }))
+    Ok(job.map(|job| Box::new(Finished { commit_ts: change.commit_ts, start_ts: change.start_ts, job })))
 }
 
 #[async_trait]
 impl ChangeConsumer for Inbox {
     async fn changes(&self, changes: Vec<(SubscriptionId, RawChange)>) {
         for (_, change) in changes {
-            let (RawChange { commit_ts, key, .. }, Some(job)) =
-                (&change, finished(&change).transpose())
-            else {
+            let (RawChange { commit_ts, key, .. }, Some(job)) = (&change, finished(&change).transpose()) else {
                 continue;
             };
-            let job = job.map_err(|error| {
-                error.context(format_args!("DDL job row {key:x} committed at {commit_ts}"))
-            });
-            let (version, id) =
-                job.as_ref().map_or((0, 0), |done| (done.job.binlog.schema_version, done.job.id));
+            let job = job.map_err(|error| error.context(format_args!("DDL job row {key:x} committed at {commit_ts}")));
+            let (version, id) = job.as_ref().map_or((0, 0), |done| (done.job.binlog.schema_version, done.job.id));
             let mut state = self.state.lock();
             // At or below the resolved ts it can only be a repeat.
             if *commit_ts > state.resolved {

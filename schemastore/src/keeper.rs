@@ -17,8 +17,7 @@ pub(crate) struct GcKeeper {
 
 impl GcKeeper {
     pub(crate) fn new(pd: Arc<dyn PdClient>, advertise_address: &str) -> Self {
-        let node =
-            advertise_address.trim().replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+        let node = advertise_address.trim().replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
         Self { pd, id: format!("{READER}-keeper-default_node_{node}_keyspace_0") }
     }
 

@@ -9,9 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tiderace_common::codec::{database_key, databases_range, table_key, tables_range};
 use tiderace_common::job::{JOB_META_COLUMN, JOB_TABLE, Job, JobState, job_meta};
 use tiderace_common::schema::{DbInfo, LayoutCache, TableInfo, TableSchema};
-use tiderace_common::{
-    Error, ErrorKind, KeyRange, Result, SchemaId, SnapshotReader, Span, TableFilter, TableId, Ts,
-};
+use tiderace_common::{Error, ErrorKind, KeyRange, Result, SchemaId, SnapshotReader, Span, TableFilter, TableId, Ts};
 
 use crate::catalog::{Table, is_tracked};
 use crate::retry::retry;
@@ -78,13 +76,7 @@ impl MetaReader {
         self.scan(Span::whole(JOB_TABLE).range(), at, |row| Ok(running(row))).await
     }
 
-    async fn tables(
-        &self,
-        extent: Extent,
-        schema: SchemaId,
-        name: &Arc<str>,
-        at: Ts,
-    ) -> Result<Vec<Table>> {
+    async fn tables(&self, extent: Extent, schema: SchemaId, name: &Arc<str>, at: Ts) -> Result<Vec<Table>> {
         let range = match extent {
             _ if TableFilter::is_system_schema(name) => return Ok(Vec::new()),
             Extent::Table(_, table) => only(table_key(schema, table)),
@@ -101,21 +93,13 @@ impl MetaReader {
         tables.await
     }
 
-    async fn scan<T>(
-        &self,
-        mut range: KeyRange,
-        at: Ts,
-        read: impl Fn(&[u8]) -> Result<Option<T>>,
-    ) -> Result<Vec<T>> {
+    async fn scan<T>(&self, mut range: KeyRange, at: Ts, read: impl Fn(&[u8]) -> Result<Option<T>>) -> Result<Vec<T>> {
         let mut found = Vec::new();
         loop {
-            let page =
-                retry(self.page_timeout, || self.snapshots.scan(range.clone(), at, PAGE)).await;
-            let page = page
-                .map_err(|error| error.context(format_args!("cannot read the schema at {at}")))?;
+            let page = retry(self.page_timeout, || self.snapshots.scan(range.clone(), at, PAGE)).await;
+            let page = page.map_err(|error| error.context(format_args!("cannot read the schema at {at}")))?;
             for (key, value) in &page {
-                let item = read(value)
-                    .map_err(|error| error.context(format_args!("meta key {key:x} at {at}")));
+                let item = read(value).map_err(|error| error.context(format_args!("meta key {key:x} at {at}")));
                 found.extend(item?);
             }
             match page.last() {

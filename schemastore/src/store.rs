@@ -8,8 +8,8 @@ use async_trait::async_trait;
 use parking_lot::{Mutex, RwLock};
 use tiderace_common::schema::TableSchema;
 use tiderace_common::{
-    Blocker, ChangeSource, DdlEvent, Error, HistoryPin, NextDdls, PdClient, Result, SchemaStore,
-    SnapshotReader, TableFilter, TableId, TableSet, Ts,
+    Blocker, ChangeSource, DdlEvent, Error, HistoryPin, NextDdls, PdClient, Result, SchemaStore, SnapshotReader,
+    TableFilter, TableId, TableSet, Ts,
 };
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -115,9 +115,7 @@ impl SchemaHistory {
 impl SchemaStore for SchemaHistory {
     async fn wait_resolved_above(&self, ts: Ts) -> Result<Ts> {
         let mut progress = self.shared.progress.subscribe();
-        let progress = progress
-            .wait_for(|progress| progress.resolved > ts || progress.stopped.is_some())
-            .await;
+        let progress = progress.wait_for(|progress| progress.resolved > ts || progress.stopped.is_some()).await;
         let progress = progress.map_err(Error::unavailable)?;
         match &progress.stopped {
             Some((error, _)) if progress.resolved <= ts => Err(error.clone()),
@@ -145,10 +143,7 @@ impl SchemaStore for SchemaHistory {
         Ok(set)
     }
 
-    async fn table_schemas(
-        &self,
-        tables: &[(TableId, Ts)],
-    ) -> Result<Vec<Option<Arc<TableSchema>>>> {
+    async fn table_schemas(&self, tables: &[(TableId, Ts)]) -> Result<Vec<Option<Arc<TableSchema>>>> {
         let history = self.shared.history.read();
         tables.iter().map(|&(id, at)| history.table(id, at)).collect()
     }
@@ -157,19 +152,12 @@ impl SchemaStore for SchemaHistory {
         let filter = LazyCell::new(|| self.filters.intern(filter));
         let history = self.shared.history.read();
         let next = tables.iter().map(|&(id, after)| {
-            history.next(id, after, |effect| {
-                effect.event(&filter).filter(|event| event.scope.includes(id))
-            })
+            history.next(id, after, |effect| effect.event(&filter).filter(|event| event.scope.includes(id)))
         });
         Ok(NextDdls { resolved: history.resolved(), next: next.collect::<Result<_>>()? })
     }
 
-    async fn table_changes(
-        &self,
-        filter: &TableFilter,
-        after: Ts,
-        until: Ts,
-    ) -> Result<Vec<Arc<DdlEvent>>> {
+    async fn table_changes(&self, filter: &TableFilter, after: Ts, until: Ts) -> Result<Vec<Arc<DdlEvent>>> {
         let filter = LazyCell::new(|| self.filters.intern(filter));
         let effects = self.shared.history.read().between(after, until)?;
         let events = effects.iter().filter_map(|effect| effect.event(&filter));

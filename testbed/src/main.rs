@@ -121,9 +121,7 @@ async fn write(cluster: &Cluster, arguments: &Serve) -> Result<()> {
     };
     writeln!(std::io::stdout(), "ready {}", cluster.pd_url())?;
     let Some(follower) = follower else {
-        return Ok(
-            workload::run(&tidb, WorkloadOptions::default(), CancellationToken::new()).await?
-        );
+        return Ok(workload::run(&tidb, WorkloadOptions::default(), CancellationToken::new()).await?);
     };
     let (progress, updates) = watch::channel(Progress::default());
     tokio::select! {

@@ -117,8 +117,8 @@ impl<'a> Shop<'a> {
 
     async fn add_customer(&mut self) -> Result<()> {
         self.last_customer += 1;
-        let [name, city] = [self.rng.choice(NAMES), self.rng.choice(CITIES)]
-            .map(|text| text.map_or(Datum::Null, Datum::from));
+        let [name, city] =
+            [self.rng.choice(NAMES), self.rng.choice(CITIES)].map(|text| text.map_or(Datum::Null, Datum::from));
         let row = vec![self.last_customer.into(), name, city, self.now(TimeKind::Date, "%F")?];
         self.tidb.commit(Transaction::default().insert(&table("customers"), row)).await.map(drop)
     }

@@ -10,8 +10,7 @@ use tokio::process::Command;
 /// The workspace around the current directory. It is looked up at run time, because a cached build
 /// of this program may come from another checkout.
 pub(crate) async fn root() -> Result<PathBuf> {
-    let manifest =
-        output(cargo().args(["locate-project", "--workspace", "--message-format=plain"])).await?;
+    let manifest = output(cargo().args(["locate-project", "--workspace", "--message-format=plain"])).await?;
     Ok(Path::new(manifest.trim_end()).parent().context("cargo found no workspace")?.to_owned())
 }
 

@@ -9,9 +9,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tiderace_common::{
-    ChangefeedId, Error, ErrorKind, MaintainerEpoch, MetadataStore, Result, Term, Ts,
-};
+use tiderace_common::{ChangefeedId, Error, ErrorKind, MaintainerEpoch, MetadataStore, Result, Term, Ts};
 
 const FILE: &str = "checkpoint.json";
 const FORMAT_VERSION: u32 = 1;
@@ -46,9 +44,8 @@ struct Entry {
 impl DataDir {
     /// Locks `path` and reads its checkpoints. A new directory is created and given a random id. This blocks.
     pub fn open(path: &Path) -> Result<Self> {
-        let unusable = |error: io::Error| {
-            Error::invalid(format_args!("cannot use {} as data directory: {error}", path.display()))
-        };
+        let unusable =
+            |error: io::Error| Error::invalid(format_args!("cannot use {} as data directory: {error}", path.display()));
         fs::create_dir_all(path).map_err(unusable)?;
         let lock = File::create(path.join("lock")).map_err(unusable)?;
         lock.try_lock().map_err(|error| match error {
@@ -56,13 +53,10 @@ impl DataDir {
             TryLockError::Error(error) => unusable(error),
         })?;
         let contents = match fs::read(path.join(FILE)) {
-            Ok(json) => {
-                Contents::parse(&json).map_err(|error| error.context(path.join(FILE).display()))?
-            }
+            Ok(json) => Contents::parse(&json).map_err(|error| error.context(path.join(FILE).display()))?,
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 let id = format!("{:016x}", fastrand::u64(..));
-                let contents =
-                    Contents { version: FORMAT_VERSION, id, changefeeds: BTreeMap::new() };
+                let contents = Contents { version: FORMAT_VERSION, id, changefeeds: BTreeMap::new() };
                 contents.write(path).map_err(unusable)?;
                 contents
             }
@@ -83,13 +77,7 @@ impl DataDir {
 
     /// Every changefeed that has begun here, with its saved checkpoint.
     pub fn checkpoints(&self) -> BTreeMap<ChangefeedId, Ts> {
-        self.0
-            .saved
-            .lock()
-            .changefeeds
-            .iter()
-            .map(|(id, entry)| (id.clone(), entry.checkpoint))
-            .collect()
+        self.0.saved.lock().changefeeds.iter().map(|(id, entry)| (id.clone(), entry.checkpoint)).collect()
     }
 
     async fn update<F>(&self, changefeed: &ChangefeedId, change: F) -> Result<Entry>
@@ -103,10 +91,7 @@ impl DataDir {
             let entry = change(contents.changefeeds.get(&changefeed).copied())?;
             contents.changefeeds.insert(changefeed, entry);
             contents.write(&inner.path).map_err(|error| {
-                Error::unavailable(format_args!(
-                    "cannot save {}: {error}",
-                    inner.path.join(FILE).display()
-                ))
+                Error::unavailable(format_args!("cannot save {}: {error}", inner.path.join(FILE).display()))
             })?;
             *inner.saved.lock() = contents;
             Ok(entry)
@@ -121,8 +106,7 @@ impl Contents {
         struct Versioned {
             version: u32,
         }
-        let damaged =
-            |error| Error::new(ErrorKind::Corrupt, format_args!("the file is damaged: {error}"));
+        let damaged = |error| Error::new(ErrorKind::Corrupt, format_args!("the file is damaged: {error}"));
         let Versioned { version } = serde_json::from_slice(json).map_err(damaged)?;
         if version != FORMAT_VERSION {
             return Err(Error::invalid(format_args!(
@@ -158,20 +142,10 @@ impl MetadataStore for DataDir {
         Ok(Term { epoch, checkpoint })
     }
 
-    async fn save_checkpoint(
-        &self,
-        changefeed: &ChangefeedId,
-        epoch: MaintainerEpoch,
-        checkpoint: Ts,
-    ) -> Result<()> {
+    async fn save_checkpoint(&self, changefeed: &ChangefeedId, epoch: MaintainerEpoch, checkpoint: Ts) -> Result<()> {
         let raise = move |entry: Option<Entry>| match entry {
-            Some(entry) if entry.epoch == epoch => {
-                Ok(Entry { epoch, checkpoint: checkpoint.max(entry.checkpoint) })
-            }
-            _ => Err(Error::new(
-                ErrorKind::Fenced,
-                format_args!("epoch {epoch} is not the changefeed's latest"),
-            )),
+            Some(entry) if entry.epoch == epoch => Ok(Entry { epoch, checkpoint: checkpoint.max(entry.checkpoint) }),
+            _ => Err(Error::new(ErrorKind::Fenced, format_args!("epoch {epoch} is not the changefeed's latest"))),
         };
         self.update(changefeed, raise).await.map(drop)
     }
@@ -200,23 +174,14 @@ mod tests {
         assert_eq!(store.id(), id);
         let second = store.begin_term(&feed, Ts(1)).await.unwrap();
         assert_eq!(second, Term { epoch: MaintainerEpoch(2), checkpoint: Ts(u64::MAX - 1) });
-        assert_eq!(
-            store.save_checkpoint(&feed, first.epoch, Ts::MAX).await.unwrap_err().kind(),
-            ErrorKind::Fenced
-        );
+        assert_eq!(store.save_checkpoint(&feed, first.epoch, Ts::MAX).await.unwrap_err().kind(), ErrorKind::Fenced);
     }
 
     #[test]
     fn second_user_of_a_directory_is_refused() {
         let dir = tempfile::tempdir().unwrap();
         let _first = DataDir::open(dir.path()).unwrap();
-        assert!(
-            DataDir::open(dir.path())
-                .err()
-                .unwrap()
-                .to_string()
-                .contains("another process is using it")
-        );
+        assert!(DataDir::open(dir.path()).err().unwrap().to_string().contains("another process is using it"));
     }
 
     #[test]

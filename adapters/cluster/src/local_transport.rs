@@ -25,23 +25,12 @@ impl LocalTransport {
         Self { node, orders: Mailboxes(Mutex::default()), reports: Mailboxes(Mutex::default()) }
     }
 
-    fn deliver<T>(
-        &self,
-        mailboxes: &Mailboxes<T>,
-        to: &NodeId,
-        changefeed: &ChangefeedId,
-        message: T,
-    ) -> Result<()> {
+    fn deliver<T>(&self, mailboxes: &Mailboxes<T>, to: &NodeId, changefeed: &ChangefeedId, message: T) -> Result<()> {
         let mailbox = mailboxes.0.lock().get(changefeed).filter(|_| *to == self.node).cloned();
         let failed = |cause: &dyn std::fmt::Display| {
-            Error::unavailable(format_args!(
-                "cannot reach changefeed {changefeed} on node {to}: {cause}"
-            ))
+            Error::unavailable(format_args!("cannot reach changefeed {changefeed} on node {to}: {cause}"))
         };
-        mailbox
-            .ok_or_else(|| failed(&"nobody listens"))?
-            .try_send(message)
-            .map_err(|error| failed(&error))
+        mailbox.ok_or_else(|| failed(&"nobody listens"))?.try_send(message).map_err(|error| failed(&error))
     }
 }
 
@@ -69,21 +58,11 @@ impl Transport for LocalTransport {
         self.reports.open(changefeed)
     }
 
-    async fn send_orders(
-        &self,
-        to: &NodeId,
-        changefeed: &ChangefeedId,
-        orders: Orders,
-    ) -> Result<()> {
+    async fn send_orders(&self, to: &NodeId, changefeed: &ChangefeedId, orders: Orders) -> Result<()> {
         self.deliver(&self.orders, to, changefeed, orders)
     }
 
-    async fn send_reports(
-        &self,
-        to: &NodeId,
-        changefeed: &ChangefeedId,
-        reports: Reports,
-    ) -> Result<()> {
+    async fn send_reports(&self, to: &NodeId, changefeed: &ChangefeedId, reports: Reports) -> Result<()> {
         self.deliver(&self.reports, to, changefeed, reports)
     }
 }
@@ -98,12 +77,7 @@ mod tests {
     async fn send_fails_at_once_when_it_cannot_be_queued() {
         let (node, feed) = (NodeId::from("here"), "feed".parse().unwrap());
         let transport = LocalTransport::new(node.clone());
-        let reports = Reports {
-            epoch: MaintainerEpoch(1),
-            statuses: vec![],
-            blockers: vec![],
-            failure: None,
-        };
+        let reports = Reports { epoch: MaintainerEpoch(1), statuses: vec![], blockers: vec![], failure: None };
         assert!(transport.send_reports(&node, &feed, reports.clone()).await.is_err());
 
         let mut mailbox = transport.listen_for_reports(&feed);
@@ -111,9 +85,7 @@ mod tests {
         for _ in 0..MAILBOX_DEPTH {
             transport.send_reports(&node, &feed, reports.clone()).await.unwrap();
         }
-        assert!(
-            transport.send_reports(&node, &feed, reports.clone()).await.unwrap_err().is_retryable()
-        );
+        assert!(transport.send_reports(&node, &feed, reports.clone()).await.unwrap_err().is_retryable());
         assert_eq!(mailbox.recv().await, Some(reports));
     }
 }

@@ -162,9 +162,7 @@ fn overlapping(segments: Vec<Arc<Segment>>) -> Option<Vec<Arc<Segment>>> {
         for segment in tier {
             let start = *reach(&segment).start();
             let still_open = |earlier: &Arc<Segment>| reach(earlier).contains(&start);
-            if open.len() == MAX_FAN_IN
-                || (open.len() >= MIN_FAN_IN && !open.iter().all(still_open))
-            {
+            if open.len() == MAX_FAN_IN || (open.len() >= MIN_FAN_IN && !open.iter().all(still_open)) {
                 break;
             }
             open.retain(still_open);
@@ -174,11 +172,7 @@ fn overlapping(segments: Vec<Arc<Segment>>) -> Option<Vec<Arc<Segment>>> {
     })
 }
 
-fn rewrite(
-    shared: &Shared,
-    shard: &Shard,
-    inputs: &[Arc<Segment>],
-) -> Result<Option<Segment>, DiskError> {
+fn rewrite(shared: &Shared, shard: &Shard, inputs: &[Arc<Segment>]) -> Result<Option<Segment>, DiskError> {
     let mut writer = SegmentWriter::new(shared, shared.disk.limit);
     let mut resume = Some(Vec::new());
     while let Some(position) = resume {

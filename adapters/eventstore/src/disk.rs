@@ -69,8 +69,7 @@ impl Disk {
     }
 
     pub(crate) fn usage(&self) -> DiskUsage {
-        let [stored, written, read] =
-            [&self.stored, &self.written, &self.read].map(|count| count.load(Relaxed));
+        let [stored, written, read] = [&self.stored, &self.written, &self.read].map(|count| count.load(Relaxed));
         DiskUsage { stored, written, read }
     }
 }
@@ -111,8 +110,7 @@ impl SegmentFile {
 
     /// Appends `bytes`, unless all files together would pass `limit`. After an error the file is of no use.
     pub(crate) fn append(&mut self, bytes: &[u8], limit: u64) -> Result<(), DiskError> {
-        self.try_append(bytes, limit)
-            .map_err(|cause| DiskError::Write { dir: self.disk.dir.clone(), cause })
+        self.try_append(bytes, limit).map_err(|cause| DiskError::Write { dir: self.disk.dir.clone(), cause })
     }
 
     fn try_append(&mut self, bytes: &[u8], limit: u64) -> io::Result<()> {

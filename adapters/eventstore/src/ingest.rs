@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use rustc_hash::FxHashMap;
-use tiderace_common::{
-    ChangeConsumer, Error, ErrorKind, RawChange, ReadProgress, StoreListener, SubscriptionId, Ts,
-};
+use tiderace_common::{ChangeConsumer, Error, ErrorKind, RawChange, ReadProgress, StoreListener, SubscriptionId, Ts};
 
 use crate::record::MAX_PAYLOAD;
 use crate::shard::{State, shard_of};
@@ -38,9 +36,7 @@ impl ChangeConsumer for Shared {
                 }
                 // A change that would be dropped anyway must not wait for a full disk.
                 let (id, change) = &rest[0];
-                let is_needed = || {
-                    shard.with(|state| state.get(*id).is_some_and(|it| it.wants(change.commit_ts)))
-                };
+                let is_needed = || shard.with(|state| state.get(*id).is_some_and(|it| it.wants(change.commit_ts)));
                 self.wait_for_room(is_needed).await;
                 if !is_needed() {
                     rest = &rest[1..];
@@ -55,9 +51,7 @@ impl ChangeConsumer for Shared {
             for (index, shard) in self.shards.iter().enumerate() {
                 let mut ours = chunk.iter().filter(|(id, _)| shard_of(*id) == index).peekable();
                 if ours.peek().is_some() {
-                    shard.with(|state| {
-                        ours.for_each(|(id, ts)| resolve(state, *id, *ts, &mut news))
-                    });
+                    shard.with(|state| ours.for_each(|(id, ts)| resolve(state, *id, *ts, &mut news)));
                 }
             }
         }
@@ -72,12 +66,7 @@ impl ChangeConsumer for Shared {
 }
 
 /// Copies the changes of one shard until its memory has grown by `run_size`, and returns what is left to look at.
-fn append<'a>(
-    state: &mut State,
-    shard: usize,
-    mut changes: &'a [Delivery],
-    run_size: usize,
-) -> &'a [Delivery] {
+fn append<'a>(state: &mut State, shard: usize, mut changes: &'a [Delivery], run_size: usize) -> &'a [Delivery] {
     let enough = state.buffered + run_size;
     while state.buffered < enough
         && let Some((id, change)) = changes.split_off_first()

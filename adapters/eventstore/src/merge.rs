@@ -44,21 +44,13 @@ impl<'a> Merge<'a> {
     ///
     /// A source is opened only once the merge reaches its first commit ts, so a page of a long backlog touches
     /// only the segments that it comes from.
-    pub(crate) fn one_subscription(
-        shared: &'a Shared,
-        mut sources: Vec<Source>,
-        position: Vec<u8>,
-    ) -> Self {
+    pub(crate) fn one_subscription(shared: &'a Shared, mut sources: Vec<Source>, position: Vec<u8>) -> Self {
         sources.sort_by_key(|source| Reverse(source.first_commit()));
         Self { shared, unopened: sources, cursors: BinaryHeap::new(), position }
     }
 
     /// All records after `position`.
-    pub(crate) fn all(
-        shared: &'a Shared,
-        segments: &[Arc<Segment>],
-        position: Vec<u8>,
-    ) -> Result<Self, DiskError> {
+    pub(crate) fn all(shared: &'a Shared, segments: &[Arc<Segment>], position: Vec<u8>) -> Result<Self, DiskError> {
         let mut merge = Self::one_subscription(shared, Vec::new(), position);
         for segment in segments {
             merge.open(Source::Disk(segment.clone()))?;

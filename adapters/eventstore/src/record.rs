@@ -70,10 +70,7 @@ impl<'a> Record<'a> {
 }
 
 /// The records committed above `floor`, in order and each once.
-pub(crate) fn sorted_above<'a>(
-    records: impl Iterator<Item = Record<'a>>,
-    floor: Ts,
-) -> Vec<Record<'a>> {
+pub(crate) fn sorted_above<'a>(records: impl Iterator<Item = Record<'a>>, floor: Ts) -> Vec<Record<'a>> {
     let mut records: Vec<_> = records.filter(|record| record.commit_ts() > floor).collect();
     // The stable sort makes use of the ordered stretches that a feed mostly consists of.
     records.sort_by_key(|record| record.sort_key());

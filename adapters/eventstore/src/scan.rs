@@ -3,9 +3,7 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use tiderace_common::{
-    ChangeKey, ChangePage, Error, ErrorKind, ReaderId, Result, SubscriptionId, Ts,
-};
+use tiderace_common::{ChangeKey, ChangePage, Error, ErrorKind, ReaderId, Result, SubscriptionId, Ts};
 
 use crate::merge::{Merge, Source};
 use crate::record::{self, Commits};
@@ -67,8 +65,7 @@ impl Scan {
         }
         state.update(id, |subscription| {
             if let Some(held) = &mut subscription.held {
-                sources
-                    .extend(held.read(wanted, subscription.floor).into_iter().map(Source::Memory));
+                sources.extend(held.read(wanted, subscription.floor).into_iter().map(Source::Memory));
             }
         });
         Ok(sources)

@@ -6,8 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use tiderace_common::{
-    Error, MemoryBudget, ReadProgress, Reader, ReaderId, Reservation, StoreListener,
-    SubscriptionId, Ts,
+    Error, MemoryBudget, ReadProgress, Reader, ReaderId, Reservation, StoreListener, SubscriptionId, Ts,
 };
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -100,11 +99,7 @@ impl State {
     }
 
     /// Changes a subscription, if it still exists, and keeps count of its memory.
-    pub(crate) fn update<T>(
-        &mut self,
-        id: SubscriptionId,
-        change: impl FnOnce(&mut Subscription) -> T,
-    ) -> Option<T> {
+    pub(crate) fn update<T>(&mut self, id: SubscriptionId, change: impl FnOnce(&mut Subscription) -> T) -> Option<T> {
         let subscription = self.slots.get_mut(slot_of(id))?.as_mut().filter(|it| it.id == id)?;
         let before = subscription.memory();
         let result = change(subscription);
@@ -124,11 +119,7 @@ impl State {
     }
 
     /// Adds a reader to the most advanced subscription that can serve it, or else to a new one.
-    pub(crate) fn attach(
-        &mut self,
-        reader: &Reader,
-        listener: Arc<dyn StoreListener>,
-    ) -> Attachment {
+    pub(crate) fn attach(&mut self, reader: &Reader, listener: Arc<dyn StoreListener>) -> Attachment {
         let hash = sharing_hash(&reader.span, reader.filter_loop);
         let similar = (hash, SubscriptionId(0))..=(hash, SubscriptionId(u64::MAX));
         let shared = (self.by_hash.range(similar))
@@ -137,10 +128,8 @@ impl State {
             .max_by_key(|subscription| subscription.resolved)
             .map(|subscription| subscription.id);
         let id = shared.unwrap_or_else(|| self.allocate(hash));
-        let subscription =
-            self.slots[slot_of(id)].get_or_insert_with(|| Subscription::new(id, reader));
-        let attached =
-            Attached { id: reader.id, from: reader.from, released: reader.from, listener };
+        let subscription = self.slots[slot_of(id)].get_or_insert_with(|| Subscription::new(id, reader));
+        let attached = Attached { id: reader.id, from: reader.from, released: reader.from, listener };
         let progress = subscription.progress(&attached);
         subscription.readers.push(attached);
         Attachment { id, is_new: shared.is_none(), progress }
@@ -174,11 +163,7 @@ impl State {
         unused == Some(true)
     }
 
-    fn fail(
-        &mut self,
-        id: SubscriptionId,
-        error: &Error,
-    ) -> Vec<(ReaderId, Arc<dyn StoreListener>)> {
+    fn fail(&mut self, id: SubscriptionId, error: &Error) -> Vec<(ReaderId, Arc<dyn StoreListener>)> {
         let readers = self.update(id, |subscription| {
             if subscription.failure.is_some() {
                 return Vec::new();

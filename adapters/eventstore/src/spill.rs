@@ -48,9 +48,8 @@ pub(crate) async fn keep_spilling(shared: Arc<Shared>, index: usize) {
 }
 
 fn spill(shared: &Shared, shard: &Shard) -> Result<(), DiskError> {
-    let ids: Vec<_> = shard.with(|state| {
-        state.subscriptions().filter(|it| it.held.is_some()).map(|it| it.id).collect()
-    });
+    let ids: Vec<_> =
+        shard.with(|state| state.subscriptions().filter(|it| it.held.is_some()).map(|it| it.id).collect());
     let mut memory = shared.budget.force_reserve(0);
     let mut writer = SegmentWriter::new(shared, shared.disk.limit - shared.disk.limit / 8);
     let (mut unsorted, mut runs) = (Vec::new(), Vec::new());

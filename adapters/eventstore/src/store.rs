@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tiderace_common::{
-    Blocker, ChangeFeed, ChangeKey, ChangePage, ChangeSource, Error, EventStore, ReadProgress,
-    Reader, ReaderId, Result, StoreListener, Subscription, SubscriptionId, Ts,
+    Blocker, ChangeFeed, ChangeKey, ChangePage, ChangeSource, Error, EventStore, ReadProgress, Reader, ReaderId,
+    Result, StoreListener, Subscription, SubscriptionId, Ts,
 };
 use tokio::runtime::Handle;
 
@@ -42,15 +42,13 @@ impl SegmentStore {
     pub fn open(source: Arc<dyn ChangeSource>, options: Options) -> Result<Self> {
         let runtime = Handle::try_current().map_err(Error::invalid)?;
         let Options { dir, memory, disk_limit } = options;
-        let disk = Disk::open(dir.clone(), disk_limit).map_err(|error| {
-            Error::invalid(format_args!("cannot keep events in {}: {error}", dir.display()))
-        })?;
+        let disk = Disk::open(dir.clone(), disk_limit)
+            .map_err(|error| Error::invalid(format_args!("cannot keep events in {}: {error}", dir.display())))?;
         let shared = Arc::new(Shared::new(memory, disk));
         for index in 0..SHARDS {
             let closed = || shared.closed.clone();
             runtime.spawn(closed().run_until_cancelled_owned(keep_spilling(shared.clone(), index)));
-            runtime
-                .spawn(closed().run_until_cancelled_owned(keep_compacting(shared.clone(), index)));
+            runtime.spawn(closed().run_until_cancelled_owned(keep_compacting(shared.clone(), index)));
         }
         let feed = source.open(shared.clone());
         Ok(Self(Arc::new(Registry { shared, feed, readers: Default::default(), runtime })))
@@ -124,8 +122,7 @@ impl Registry {
             return Err(Error::invalid(format_args!("reader {} is registered already", reader.id)));
         };
         let shard = sharing_hash(&reader.span, reader.filter_loop) as usize % SHARDS;
-        let attached =
-            self.shared.shards[shard].with(|state| state.attach(&reader, listener.clone()));
+        let attached = self.shared.shards[shard].with(|state| state.attach(&reader, listener.clone()));
         entry.insert(attached.id);
         if attached.is_new {
             let mut subscription = Subscription::new(attached.id, reader.span, reader.from);
@@ -156,11 +153,7 @@ impl Registry {
 // has never heard of, and whoever shared it later would wait for ever.
 #[async_trait]
 impl EventStore for SegmentStore {
-    async fn register(
-        &self,
-        readers: Vec<Reader>,
-        listener: Arc<dyn StoreListener>,
-    ) -> Result<Vec<ReadProgress>> {
+    async fn register(&self, readers: Vec<Reader>, listener: Arc<dyn StoreListener>) -> Result<Vec<ReadProgress>> {
         let task = self.0.runtime.spawn(self.0.clone().register(readers, listener));
         task.await.map_err(Error::unavailable)?
     }
@@ -179,13 +172,7 @@ impl EventStore for SegmentStore {
         self.0.shared.memory_freed.notify_waiters();
     }
 
-    async fn scan(
-        &self,
-        reader: ReaderId,
-        after: ChangeKey,
-        until: Ts,
-        max_bytes: usize,
-    ) -> Result<ChangePage> {
+    async fn scan(&self, reader: ReaderId, after: ChangeKey, until: Ts, max_bytes: usize) -> Result<ChangePage> {
         let subscription = self.0.subscription_of(reader).ok_or_else(|| unknown_reader(reader))?;
         Scan { subscription, reader, after, until, max_bytes }.run(&self.0.shared).await
     }

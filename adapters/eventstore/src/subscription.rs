@@ -4,9 +4,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
-use tiderace_common::{
-    Error, ReadProgress, Reader, ReaderId, Span, StoreListener, SubscriptionId, Ts,
-};
+use tiderace_common::{Error, ReadProgress, Reader, ReaderId, Span, StoreListener, SubscriptionId, Ts};
 
 use crate::held::Held;
 use crate::record::Commits;

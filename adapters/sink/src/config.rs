@@ -80,9 +80,9 @@ impl SinkConfig {
             #[cfg(feature = "stdout")]
             "stdout" => Kind::Stdout(crate::stdout::options(&mut params, settings)?),
             #[cfg(feature = "mysql")]
-            "mysql" | "mysql+ssl" | "tidb" | "tidb+ssl" => Kind::Mysql(Box::new(
-                crate::mysql::MysqlConfig::parse(&url, &mut params, settings, atomicity)?,
-            )),
+            "mysql" | "mysql+ssl" | "tidb" | "tidb+ssl" => {
+                Kind::Mysql(Box::new(crate::mysql::MysqlConfig::parse(&url, &mut params, settings, atomicity)?))
+            }
             scheme => {
                 return Err(Error::invalid(format_args!(
                     "this build has no sink for the URI scheme {scheme:?}; \
@@ -118,9 +118,7 @@ impl SinkConfig {
         Ok(match &self.kind {
             Kind::Blackhole => Arc::new(Blackhole),
             #[cfg(feature = "stdout")]
-            Kind::Stdout(options) => {
-                Arc::new(crate::stdout::LineSink::stdout(*options, context.time_zone))
-            }
+            Kind::Stdout(options) => Arc::new(crate::stdout::LineSink::stdout(*options, context.time_zone)),
             #[cfg(feature = "mysql")]
             Kind::Mysql(config) => crate::mysql::open(config, context).await?,
         })
@@ -212,8 +210,7 @@ mod tests {
 
     #[test]
     fn uri_overrides_settings() {
-        let settings =
-            SinkSettings { transaction_atomicity: Some("table".into()), ..Default::default() };
+        let settings = SinkSettings { transaction_atomicity: Some("table".into()), ..Default::default() };
         let atomicity = |uri| SinkConfig::parse(uri, &settings).unwrap().atomicity();
         assert_eq!(atomicity("mysql://db/"), Atomicity::Table);
         assert_eq!(atomicity("mysql://db/?transaction-atomicity=none"), Atomicity::None);

@@ -22,14 +22,11 @@ pub(crate) fn write(table: &Arc<TableSchema>, changes: &[impl AsRef<str>]) -> Ro
         let images = match change.split_at(1) {
             ("+", new) => [None, Some(image(new))],
             ("-", old) => [Some(image(old)), None],
-            _ => change
-                .split_once('>')
-                .map(|(old, new)| [Some(image(old)), Some(image(new))])
-                .unwrap(),
+            _ => change.split_once('>').map(|(old, new)| [Some(image(old)), Some(image(new))]).unwrap(),
         };
-        let [old, new] = images.each_ref().map(|row| {
-            row.as_ref().map(|row| row.iter().map(OwnedValue::as_value).collect::<Vec<_>>())
-        });
+        let [old, new] = images
+            .each_ref()
+            .map(|row| row.as_ref().map(|row| row.iter().map(OwnedValue::as_value).collect::<Vec<_>>()));
         let ts = Ts(ts.parse().unwrap());
         batch.push_values(ts, ts.prev(), b"", old.as_deref(), new.as_deref()).unwrap();
     }

@@ -26,10 +26,7 @@ pub(crate) fn options(params: &mut Params, settings: &SinkSettings) -> Result<Ca
     Ok(CanalOptions {
         tidb_extension: flag("enable-tidb-extension", None)?,
         content_compatible: flag("content-compatible", settings.content_compatible)?,
-        only_updated_columns: flag(
-            "only-output-updated-columns",
-            settings.only_output_updated_columns,
-        )?,
+        only_updated_columns: flag("only-output-updated-columns", settings.only_output_updated_columns)?,
     })
 }
 
@@ -80,9 +77,7 @@ impl LineSink {
         // Part of a line may be out, so a restart could not repair the stream.
         written.map_err(|error| {
             let message = match error.kind() {
-                io::ErrorKind::BrokenPipe => {
-                    "the reader of standard output has closed it".to_owned()
-                }
+                io::ErrorKind::BrokenPipe => "the reader of standard output has closed it".to_owned(),
                 _ => format!("cannot write to standard output: {error}"),
             };
             Error::new(ErrorKind::Invalid, message)

@@ -10,8 +10,7 @@ const MASK: &str = "xxxxx";
 
 /// Parses `text`. No error quotes it, since the password cannot be located in a malformed URI.
 pub(crate) fn parse(text: &str) -> Result<Url> {
-    let url = Url::parse(text)
-        .map_err(|error| Error::invalid(format_args!("the sink URI is malformed: {error}")))?;
+    let url = Url::parse(text).map_err(|error| Error::invalid(format_args!("the sink URI is malformed: {error}")))?;
     // In `user:12/34@host` the password would pass for a port and a path, and be shown.
     if url[url::Position::BeforePath..].contains('@') {
         return Err(Error::invalid(
@@ -70,9 +69,9 @@ impl Params {
         convert: impl FnOnce(&str) -> Option<T>,
     ) -> Result<Option<T>> {
         let Some(value) = self.text(name, setting) else { return Ok(None) };
-        convert(&value).map(Some).ok_or_else(|| {
-            Error::invalid(format_args!("sink parameter {name} must be {expected}, not {value:?}"))
-        })
+        convert(&value)
+            .map(Some)
+            .ok_or_else(|| Error::invalid(format_args!("sink parameter {name} must be {expected}, not {value:?}")))
     }
 
     pub(crate) fn flag(&mut self, name: &str, setting: Option<bool>) -> Result<Option<bool>> {

@@ -50,8 +50,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn deadline_reports_the_last_cause_and_a_lasting_error_ends_at_once() {
-        for (error, repeats) in [(Error::unavailable("busy"), true), (Error::invalid("no"), false)]
-        {
+        for (error, repeats) in [(Error::unavailable("busy"), true), (Error::invalid("no"), false)] {
             let mut attempts = 0;
             let outcome: Result<()> = retry(Duration::from_secs(600), || {
                 attempts += 1;

@@ -26,11 +26,8 @@ impl TikvCluster {
     pub async fn connect(options: Options) -> Result<Self> {
         let dialer = Dialer::new(options.tls.as_ref(), options.timeouts.connect).await?;
         let dir = &options.spill_dir;
-        let writable =
-            tokio::fs::create_dir_all(dir).await.and_then(|()| tempfile::tempfile_in(dir));
-        writable.map_err(|error| {
-            Error::invalid(format_args!("spill directory {}: {error}", dir.display()))
-        })?;
+        let writable = tokio::fs::create_dir_all(dir).await.and_then(|()| tempfile::tempfile_in(dir));
+        writable.map_err(|error| Error::invalid(format_args!("spill directory {}: {error}", dir.display())))?;
         let pd = Pd::connect(dialer.clone(), &options.pd_urls, options.timeouts).await?;
         let stores = Arc::new(Stores::new(Arc::new(pd), dialer, options.timeouts));
         Ok(Self { source: Arc::new(Source::new(stores.clone(), options)), stores })

@@ -62,17 +62,15 @@ impl Dialer {
             .initial_stream_window_size(WINDOW)
             .initial_connection_window_size(2 * WINDOW);
         let Some(tls) = &self.tls else { return Ok(endpoint) };
-        endpoint.tls_config(tls.clone().domain_name(host)).map_err(|error| {
-            Error::invalid(format_args!("unusable TLS certificate or key: {}", root_cause(&error)))
-        })
+        endpoint
+            .tls_config(tls.clone().domain_name(host))
+            .map_err(|error| Error::invalid(format_args!("unusable TLS certificate or key: {}", root_cause(&error))))
     }
 
     /// A server that disagrees about TLS mostly just hangs up, so the error itself says little.
     pub(crate) fn tls_hint(&self) -> &'static str {
         match self.tls {
-            Some(_) => {
-                "check too that PD uses TLS, and whether it needs another client certificate"
-            }
+            Some(_) => "check too that PD uses TLS, and whether it needs another client certificate",
             None => "if PD uses TLS, a CA certificate must be set",
         }
     }
@@ -80,9 +78,7 @@ impl Dialer {
     /// Opens a connection of its own to `url`.
     pub(crate) async fn connect(&self, url: &str) -> Result<Channel> {
         let endpoint = self.endpoint(url)?;
-        let connect = async {
-            endpoint.connect().await.map_err(|error| Error::unavailable(root_cause(&error)))
-        };
+        let connect = async { endpoint.connect().await.map_err(|error| Error::unavailable(root_cause(&error))) };
         within(self.timeout, connect).await
     }
 }

@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 use tiderace_common::{Error, KeyRange, PdClient, Result, Ts};
 
 use crate::proto::kvrpcpb::{
-    Action, CheckSecondaryLocksRequest, CheckTxnStatusRequest, CheckTxnStatusResponse, LockInfo,
-    Op, PessimisticRollbackRequest, ResolveLockRequest, ScanLockRequest,
+    Action, CheckSecondaryLocksRequest, CheckTxnStatusRequest, CheckTxnStatusResponse, LockInfo, Op,
+    PessimisticRollbackRequest, ResolveLockRequest, ScanLockRequest,
 };
 use crate::region::{Region, after_key};
 use crate::stores::{Stores, check_key_error};
@@ -49,15 +49,9 @@ impl<'a> Resolver<'a> {
     }
 
     /// Resolves the locks in `range` whose transactions began at least `age` ago, or no later than `held_at`.
-    pub(crate) async fn resolve_range(
-        &mut self,
-        range: KeyRange,
-        age: Duration,
-        held_at: Ts,
-    ) -> Result<()> {
+    pub(crate) async fn resolve_range(&mut self, range: KeyRange, age: Duration, held_at: Ts) -> Result<()> {
         let age_ms = u64::try_from(age.as_millis()).unwrap_or(u64::MAX);
-        let max_version =
-            Ts::from_parts(self.now.physical_ms().saturating_sub(age_ms), 0).max(held_at).0;
+        let max_version = Ts::from_parts(self.now.physical_ms().saturating_sub(age_ms), 0).max(held_at).0;
         let mut rest = Some(range);
         while let Some(range) = &rest {
             let (answer, region) = self
@@ -65,8 +59,7 @@ impl<'a> Resolver<'a> {
                 .call(&range.start, |mut to| async move {
                     let KeyRange { start: start_key, end: end_key } = to.region.cut(range).0;
                     let (context, limit) = (to.context, LOCKS_PER_PAGE);
-                    let request =
-                        ScanLockRequest { context, max_version, start_key, end_key, limit };
+                    let request = ScanLockRequest { context, max_version, start_key, end_key, limit };
                     to.client.kv_scan_lock(request).await
                 })
                 .await?;
@@ -92,12 +85,8 @@ impl<'a> Resolver<'a> {
             self.fates.insert(asked, fate);
             match fate {
                 Fate::Alive => self.note_alive(lock),
-                Fate::Decided(commit_ts) if !is_pessimistic(&lock) => {
-                    self.sweep(&lock, commit_ts).await?
-                }
-                Fate::Decided(_) | Fate::StalePessimistic => {
-                    self.roll_back_pessimistic(&lock).await?
-                }
+                Fate::Decided(commit_ts) if !is_pessimistic(&lock) => self.sweep(&lock, commit_ts).await?,
+                Fate::Decided(_) | Fate::StalePessimistic => self.roll_back_pessimistic(&lock).await?,
             }
         }
         Ok(())
@@ -105,12 +94,7 @@ impl<'a> Resolver<'a> {
 
     fn note_alive(&mut self, lock: LockInfo) {
         let writes = matches!(lock.lock_type(), Op::Put | Op::Del | Op::Insert);
-        if writes
-            && self
-                .oldest_alive
-                .as_ref()
-                .is_none_or(|oldest| lock.lock_version < oldest.lock_version)
-        {
+        if writes && self.oldest_alive.as_ref().is_none_or(|oldest| lock.lock_version < oldest.lock_version) {
             self.oldest_alive = Some(lock);
         }
     }
@@ -161,10 +145,7 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    async fn ask_primary(
-        &self,
-        question: &CheckTxnStatusRequest,
-    ) -> Result<CheckTxnStatusResponse> {
+    async fn ask_primary(&self, question: &CheckTxnStatusRequest) -> Result<CheckTxnStatusResponse> {
         let asked = self.stores.call(&question.primary_key, |mut to| async move {
             let request = CheckTxnStatusRequest { context: to.context, ..question.clone() };
             to.client.kv_check_txn_status(request).await
@@ -183,8 +164,7 @@ impl<'a> Resolver<'a> {
                 .stores
                 .call(first, |mut to| {
                     let (keys, start_version) = (keys_in(&to.region, &keys), primary.lock_version);
-                    let request =
-                        CheckSecondaryLocksRequest { context: to.context, keys, start_version };
+                    let request = CheckSecondaryLocksRequest { context: to.context, keys, start_version };
                     async move { to.client.kv_check_secondary_locks(request).await }
                 })
                 .await?;
@@ -196,16 +176,14 @@ impl<'a> Resolver<'a> {
             if answer.locks.iter().any(|lock| !lock.use_async_commit) {
                 return Ok(None);
             }
-            commit_ts =
-                answer.locks.iter().map(|lock| lock.min_commit_ts).fold(commit_ts, u64::max);
+            commit_ts = answer.locks.iter().map(|lock| lock.min_commit_ts).fold(commit_ts, u64::max);
             keys.drain(..asked);
         }
         Ok(Some(commit_ts))
     }
 
     async fn finish_async_commit(&self, primary: &LockInfo, commit_ts: u64) -> Result<()> {
-        let mut keys =
-            [&primary.secondaries[..], std::slice::from_ref(&primary.primary_lock)].concat();
+        let mut keys = [&primary.secondaries[..], std::slice::from_ref(&primary.primary_lock)].concat();
         keys.sort();
         keys.dedup();
         while let Some(first) = keys.first() {
@@ -219,35 +197,19 @@ impl<'a> Resolver<'a> {
     async fn sweep(&mut self, lock: &LockInfo, commit_ts: u64) -> Result<()> {
         if !self.swept.get(&lock.lock_version).is_some_and(|range| range.contains(&lock.key)) {
             let range = self.finish(&lock.key, &[], lock.lock_version, commit_ts).await?;
-            tracing::info!(
-                start_ts = lock.lock_version,
-                commit_ts,
-                "resolved the locks of a transaction"
-            );
+            tracing::info!(start_ts = lock.lock_version, commit_ts, "resolved the locks of a transaction");
             self.swept.insert(lock.lock_version, range);
         }
         Ok(())
     }
 
     /// Finishes those of `keys` that lie in the region of `at`; no keys means all. Returns the region's range.
-    async fn finish(
-        &self,
-        at: &Bytes,
-        keys: &[Bytes],
-        start_version: u64,
-        commit_version: u64,
-    ) -> Result<KeyRange> {
+    async fn finish(&self, at: &Bytes, keys: &[Bytes], start_version: u64, commit_version: u64) -> Result<KeyRange> {
         let (answer, region) = self
             .stores
             .call(at, |mut to| async move {
                 let (context, keys) = (to.context, keys_in(&to.region, keys));
-                let request = ResolveLockRequest {
-                    context,
-                    keys,
-                    start_version,
-                    commit_version,
-                    ..Default::default()
-                };
+                let request = ResolveLockRequest { context, keys, start_version, commit_version, ..Default::default() };
                 to.client.kv_resolve_lock(request).await
             })
             .await?;
@@ -262,9 +224,7 @@ impl<'a> Resolver<'a> {
                 let request = PessimisticRollbackRequest {
                     context: to.context,
                     start_version: lock.lock_version,
-                    for_update_ts: Some(lock.lock_for_update_ts)
-                        .filter(|ts| *ts != 0)
-                        .unwrap_or(u64::MAX),
+                    for_update_ts: Some(lock.lock_for_update_ts).filter(|ts| *ts != 0).unwrap_or(u64::MAX),
                     keys: vec![lock.key.clone()],
                 };
                 to.client.kv_pessimistic_rollback(request).await
@@ -281,16 +241,10 @@ fn read_status(answer: &CheckTxnStatusResponse) -> Result<Fate> {
     }
     match Action::try_from(answer.action) {
         _ if answer.commit_version > 0 => Ok(Fate::Decided(answer.commit_version)),
-        Ok(Action::NoAction | Action::TtlExpireRollback | Action::LockNotExistRollback) => {
-            Ok(Fate::Decided(0))
-        }
-        Ok(Action::TtlExpirePessimisticRollback | Action::LockNotExistDoNothing) => {
-            Ok(Fate::StalePessimistic)
-        }
+        Ok(Action::NoAction | Action::TtlExpireRollback | Action::LockNotExistRollback) => Ok(Fate::Decided(0)),
+        Ok(Action::TtlExpirePessimisticRollback | Action::LockNotExistDoNothing) => Ok(Fate::StalePessimistic),
         Ok(Action::MinCommitTsPushed) => Ok(Fate::Alive),
-        Err(_) => {
-            Err(Error::unavailable(format_args!("unknown transaction status {}", answer.action)))
-        }
+        Err(_) => Err(Error::unavailable(format_args!("unknown transaction status {}", answer.action))),
     }
 }
 
@@ -326,13 +280,7 @@ mod tests {
     #[test]
     fn only_an_explicit_rollback_reads_as_one() {
         let status = |action, lock_ttl, commit_version| {
-            read_status(&CheckTxnStatusResponse {
-                action,
-                lock_ttl,
-                commit_version,
-                ..Default::default()
-            })
-            .ok()
+            read_status(&CheckTxnStatusResponse { action, lock_ttl, commit_version, ..Default::default() }).ok()
         };
         assert_eq!(status(0, 3000, 0), Some(Fate::Alive));
         assert_eq!(status(0, 0, 7), Some(Fate::Decided(7)));

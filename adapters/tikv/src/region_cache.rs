@@ -81,37 +81,31 @@ struct RegionMap(BTreeMap<Bytes, Arc<Region>>);
 
 impl RegionMap {
     fn get(&self, key: &[u8]) -> Option<Arc<Region>> {
-        let (_, region) =
-            self.0.range::<[u8], _>((Bound::Unbounded, Bound::Included(key))).next_back()?;
+        let (_, region) = self.0.range::<[u8], _>((Bound::Unbounded, Bound::Included(key))).next_back()?;
         region.range.contains(key).then(|| region.clone())
     }
 
     fn remove(&mut self, region: &Arc<Region>) -> bool {
         let start = &region.range.start;
-        self.0.get(start).is_some_and(|known| Arc::ptr_eq(known, region))
-            && self.0.remove(start).is_some()
+        self.0.get(start).is_some_and(|known| Arc::ptr_eq(known, region)) && self.0.remove(start).is_some()
     }
 
     /// Takes in a page that PD gave for `key`. Returns the key's region, or the keys that have none and why.
     fn learn(&mut self, key: &Bytes, page: Vec<Region>) -> Result<Arc<Region>, (KeyRange, Error)> {
         let own = page.iter().find(|region| region.range.contains(key)).cloned();
-        let next =
-            page.iter().map(|region| &region.range.start).find(|start| *start > key).cloned();
+        let next = page.iter().map(|region| &region.range.start).find(|start| *start > key).cloned();
         for region in page.into_iter().filter(|region| region.store() != 0) {
             self.insert(region);
         }
         match (self.get(key), own) {
             (Some(region), _) => Ok(region),
             (None, Some(region)) if region.store() == 0 => {
-                let error =
-                    Error::unavailable(format_args!("PD knows no leader of region {}", region.id));
+                let error = Error::unavailable(format_args!("PD knows no leader of region {}", region.id));
                 Err((region.range, error))
             }
             // Older than a cached neighbour. Either can be wrong, and the store will tell.
             (None, Some(region)) => Ok(Arc::new(region)),
-            (None, None) => {
-                Err((KeyRange::new(key.clone(), next.unwrap_or_default()), no_region(key)))
-            }
+            (None, None) => Err((KeyRange::new(key.clone(), next.unwrap_or_default()), no_region(key))),
         }
     }
 
@@ -136,8 +130,7 @@ mod tests {
     use crate::proto::metapb::{Peer, RegionEpoch};
 
     fn region(id: u64, version: u64, start: &'static str, end: &'static str) -> Region {
-        let (epoch, leader) =
-            (RegionEpoch { version, conf_ver: 1 }, Peer { store_id: 1, ..Peer::default() });
+        let (epoch, leader) = (RegionEpoch { version, conf_ver: 1 }, Peer { store_id: 1, ..Peer::default() });
         Region { id, epoch, range: KeyRange::new(start, end), leader }
     }
 
@@ -159,10 +152,7 @@ mod tests {
     #[test]
     fn hole_or_leaderless_region_is_a_miss_for_just_its_keys() {
         let mut map = RegionMap::default();
-        let page = vec![
-            Region { leader: Peer::default(), ..region(1, 1, "g", "p") },
-            region(2, 1, "p", ""),
-        ];
+        let page = vec![Region { leader: Peer::default(), ..region(1, 1, "g", "p") }, region(2, 1, "p", "")];
         assert_eq!(map.learn(&"b".into(), page.clone()).unwrap_err().0, KeyRange::new("b", "g"));
         assert_eq!(map.learn(&"h".into(), page).unwrap_err().0, KeyRange::new("g", "p"));
         assert_eq!(map.get(b"q").unwrap().id, 2);

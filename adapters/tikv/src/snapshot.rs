@@ -33,18 +33,12 @@ impl SnapshotReader for Stores {
 }
 
 /// Reads from the first region of `range`, and returns what remains of the range. A page with a lock is a failure.
-async fn read_page(
-    stores: &Stores,
-    range: &KeyRange,
-    ts: Ts,
-    limit: usize,
-) -> Result<(Pairs, Option<KeyRange>)> {
+async fn read_page(stores: &Stores, range: &KeyRange, ts: Ts, limit: usize) -> Result<(Pairs, Option<KeyRange>)> {
     let (answer, region) = stores
         .call(&range.start, |mut to| async move {
             let KeyRange { start: start_key, end: end_key } = to.region.cut(range).0;
             let (context, limit, version) = (to.context, limit as u32, ts.0);
-            let request =
-                ScanRequest { context, start_key, end_key, limit, version, ..Default::default() };
+            let request = ScanRequest { context, start_key, end_key, limit, version, ..Default::default() };
             to.client.kv_scan(request).await
         })
         .await?;

@@ -58,13 +58,7 @@ answers!(
 
 impl Stores {
     pub(crate) fn new(pd: Arc<Pd>, dialer: Dialer, timeouts: Timeouts) -> Self {
-        Self {
-            regions: RegionCache::new(pd.clone()),
-            pd,
-            timeouts,
-            dialer,
-            channels: Mutex::default(),
-        }
+        Self { regions: RegionCache::new(pd.clone()), pd, timeouts, dialer, channels: Mutex::default() }
     }
 
     /// Opens a new connection to a store, at the address that PD has for it now.
@@ -74,11 +68,7 @@ impl Stores {
     }
 
     /// Calls the region of `key` until it answers without a region error. Returns the region that did.
-    pub(crate) async fn call<T, F>(
-        &self,
-        key: &Bytes,
-        send: impl Fn(Target) -> F,
-    ) -> Result<(T, Arc<Region>)>
+    pub(crate) async fn call<T, F>(&self, key: &Bytes, send: impl Fn(Target) -> F) -> Result<(T, Arc<Region>)>
     where
         T: Answer,
         F: Future<Output = Result<Response<T>, Status>>,
@@ -88,11 +78,7 @@ impl Stores {
             let region = self.regions.locate(key).await?;
             match self.attempt(&region, &send).await {
                 Ok(answer) => Ok((answer, region)),
-                Err(error) => Err(error.context(format_args!(
-                    "region {} on store {}",
-                    region.id,
-                    region.store()
-                ))),
+                Err(error) => Err(error.context(format_args!("region {} on store {}", region.id, region.store()))),
             }
         })
         .await

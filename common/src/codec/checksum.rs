@@ -46,11 +46,7 @@ pub enum ChecksumStatus {
 }
 
 /// Checks the checksum that is stored in a row's `value`. `key` is its raw record key.
-pub fn verify_checksum(
-    layout: &Layout,
-    key: &[u8],
-    value: &[u8],
-) -> Result<ChecksumStatus, DecodeError> {
+pub fn verify_checksum(layout: &Layout, key: &[u8], value: &[u8]) -> Result<ChecksumStatus, DecodeError> {
     let trailer = match RowFormat::of(value) {
         RowFormat::V1 => None,
         RowFormat::V2 => RowV2::new(value)?.trailer,
@@ -74,19 +70,10 @@ pub fn verify_checksum(
         2 => with_key(handle_bytes(key)?) == first,
         _ => return Err(DecodeError::ChecksumVersion(version)),
     };
-    Ok(if is_valid {
-        ChecksumStatus::Valid { version }
-    } else {
-        ChecksumStatus::Mismatch { version }
-    })
+    Ok(if is_valid { ChecksumStatus::Valid { version } } else { ChecksumStatus::Mismatch { version } })
 }
 
-fn columns_match(
-    layout: &Layout,
-    key: &[u8],
-    value: &[u8],
-    stored: [u32; 2],
-) -> Result<bool, DecodeError> {
+fn columns_match(layout: &Layout, key: &[u8], value: &[u8], stored: [u32; 2]) -> Result<bool, DecodeError> {
     DECODED.with_borrow_mut(|(cells, arena)| {
         let matched = decode_row(layout, key, value, Ts::ZERO, cells, arena).map(|()| {
             let row = Row::new(layout, cells, arena);

@@ -56,11 +56,7 @@ impl<'a> Datum<'a> {
 
     /// The datum as the value of a column that is stored as `storage`.
     #[inline(always)]
-    pub(super) fn into_cell(
-        self,
-        storage: Storage,
-        arena: &mut Vec<u8>,
-    ) -> Result<Cell, DecodeError> {
+    pub(super) fn into_cell(self, storage: Storage, arena: &mut Vec<u8>) -> Result<Cell, DecodeError> {
         let start = arena.len();
         let unsigned = || match self {
             Self::UInt(number) => Ok(number),
@@ -72,24 +68,16 @@ impl<'a> Datum<'a> {
             (_, Self::Null) => Cell::Null,
             // The flag says what the number is. It takes the column's signedness where that keeps it.
             (Storage::Int, Self::Int(number)) => Cell::Int(number),
-            (Storage::Int, Self::UInt(number)) => {
-                number.try_into().map_or(Cell::UInt(number), Cell::Int)
-            }
+            (Storage::Int, Self::UInt(number)) => number.try_into().map_or(Cell::UInt(number), Cell::Int),
             (Storage::UInt, Self::UInt(number)) => Cell::UInt(number),
-            (Storage::UInt, Self::Int(number)) => {
-                number.try_into().map_or(Cell::Int(number), Cell::UInt)
-            }
+            (Storage::UInt, Self::Int(number)) => number.try_into().map_or(Cell::Int(number), Cell::UInt),
             (Storage::Float, Self::Float(number)) => Cell::Float((number as f32).to_bits()),
             (Storage::Double, Self::Float(number)) => Cell::Double(number.to_bits()),
-            (Storage::Decimal { scale: Some(scale) }, Self::Decimal(decimal))
-                if decimal.scale() > scale =>
-            {
+            (Storage::Decimal { scale: Some(scale) }, Self::Decimal(decimal)) if decimal.scale() > scale => {
                 decimal.rescale(scale, arena)?;
                 Cell::Decimal(Extent::since(start, arena)?)
             }
-            (Storage::Decimal { .. }, Self::Decimal(decimal)) => {
-                Cell::store(Value::Decimal(decimal), arena)?
-            }
+            (Storage::Decimal { .. }, Self::Decimal(decimal)) => Cell::store(Value::Decimal(decimal), arena)?,
             (Storage::Text, Self::Bytes(bytes)) => Cell::Text(Extent::append(bytes, arena)?),
             (Storage::Binary, Self::Bytes(bytes)) => Cell::Binary(Extent::append(bytes, arena)?),
             (Storage::Text | Storage::Binary, Self::Comparable(bytes)) => {

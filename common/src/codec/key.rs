@@ -94,9 +94,7 @@ impl<'a> Key<'a> {
             [] => Self::TablePrefix(table),
             b"_r" => Self::RecordPrefix(table),
             b"_s" => Self::RecordEnd(table),
-            [b'_', b'r', handle @ ..] if handle.len() > 8 => {
-                Self::Record(table, Handle::Common(handle))
-            }
+            [b'_', b'r', handle @ ..] if handle.len() > 8 => Self::Record(table, Handle::Common(handle)),
             [b'_', b'r', id @ ..] => Self::Record(table, Handle::Int(Reader(id).comparable_int()?)),
             [b'_', b'i', id @ ..] => Self::Index(table, Reader(id).comparable_int()?),
             _ => return None,
@@ -126,9 +124,7 @@ impl MetaKey {
         match rest.split_first_chunk()? {
             (&STRING_TYPE, []) => Some(Self::String { name }),
             (&HASH_TYPE, []) => Some(Self::HashPrefix { name }),
-            (&HASH_TYPE, field) => {
-                Some(Self::Hash { name, field: super::decode_comparable(field).ok()? })
-            }
+            (&HASH_TYPE, field) => Some(Self::Hash { name, field: super::decode_comparable(field).ok()? }),
             _ => None,
         }
     }

@@ -32,20 +32,16 @@ pub fn with_checksum(mut row: Vec<u8>, key: &[u8]) -> Vec<u8> {
 }
 
 fn encode_value(value: Value<'_>) -> Vec<u8> {
-    let shortest =
-        |bytes: [u8; 8], bits: u32| bytes[..bits.div_ceil(8).next_power_of_two() as usize].to_vec();
+    let shortest = |bytes: [u8; 8], bits: u32| bytes[..bits.div_ceil(8).next_power_of_two() as usize].to_vec();
     let unsigned = |number: u64| shortest(number.to_le_bytes(), 64 - number.leading_zeros());
     let signed = |n: i64| shortest(n.to_le_bytes(), 65 - (n ^ n >> 63).leading_zeros());
-    let float =
-        |n: f64| (if n >= 0.0 { n.to_bits() | 1 << 63 } else { !n.to_bits() }).to_be_bytes();
+    let float = |n: f64| (if n >= 0.0 { n.to_bits() | 1 << 63 } else { !n.to_bits() }).to_be_bytes();
     match value {
         Value::Null => Vec::new(),
         Value::Int(number) => signed(number),
         Value::Time(time) => signed(time.nanoseconds),
         Value::UInt(n) | Value::Enum(n) | Value::Set(n) | Value::Bit(n) => unsigned(n),
-        Value::Date(time) | Value::DateTime(time) | Value::Timestamp(time) => {
-            unsigned(time.packed())
-        }
+        Value::Date(time) | Value::DateTime(time) | Value::Timestamp(time) => unsigned(time.packed()),
         Value::Float(number) => float(number.into()).into(),
         Value::Double(number) => float(number).into(),
         Value::Text(bytes) | Value::Binary(bytes) => bytes.into(),

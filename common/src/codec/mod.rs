@@ -18,9 +18,7 @@ mod tests;
 pub use checksum::{ChecksumStatus, column_checksum, verify_checksum};
 pub use comparable::{decode_comparable, decode_comparable_prefix, encode_comparable};
 pub use datum::decode_datums;
-pub use key::{
-    Handle, Key, MetaKey, database_key, databases_range, record_key, table_key, tables_range,
-};
+pub use key::{Handle, Key, MetaKey, database_key, databases_range, record_key, table_key, tables_range};
 pub(crate) use reader::Reader;
 pub(crate) use row::decode_row;
 pub use stored::{RowFormat, stored_bytes, stored_column_ids};

@@ -87,19 +87,12 @@ fn unsigned(bytes: &[u8]) -> Result<u64, DecodeError> {
         [a] => Ok(a.into()),
         [a, b] => Ok(u16::from_le_bytes([a, b]).into()),
         [a, b, c, d] => Ok(u32::from_le_bytes([a, b, c, d]).into()),
-        _ => {
-            bytes.try_into().map(u64::from_le_bytes).map_err(|_| DecodeError::Malformed("integer"))
-        }
+        _ => bytes.try_into().map(u64::from_le_bytes).map_err(|_| DecodeError::Malformed("integer")),
     }
 }
 
 #[inline]
-fn read_handle(
-    layout: &Layout,
-    handle: &[u8],
-    row: &mut [Cell],
-    arena: &mut Vec<u8>,
-) -> Result<(), DecodeError> {
+fn read_handle(layout: &Layout, handle: &[u8], row: &mut [Cell], arena: &mut Vec<u8>) -> Result<(), DecodeError> {
     const MISMATCH: DecodeError = DecodeError::Malformed("handle for the table's primary key");
     let is_wanted = |cell: Cell| matches!(cell, Cell::Missing | Cell::Null);
     let mut reader = Reader(handle);
@@ -109,8 +102,7 @@ fn read_handle(
             let number = reader.comparable_int().ok_or(MISMATCH)?;
             if is_wanted(row[position]) {
                 let is_unsigned = storage == Storage::UInt;
-                row[position] =
-                    if is_unsigned { Cell::UInt(number as u64) } else { Cell::Int(number) };
+                row[position] = if is_unsigned { Cell::UInt(number as u64) } else { Cell::Int(number) };
             }
         }
         (HandleKind::Common, slots @ [_, ..]) if handle.len() > 8 => {
@@ -119,8 +111,7 @@ fn read_handle(
                 match Datum::read(&mut reader).map_err(in_column)? {
                     Datum::Null => return Err(MISMATCH),
                     datum if is_wanted(row[slot.position]) => {
-                        row[slot.position] =
-                            datum.into_cell(slot.storage, arena).map_err(in_column)?;
+                        row[slot.position] = datum.into_cell(slot.storage, arena).map_err(in_column)?;
                     }
                     _ => {}
                 }
@@ -138,8 +129,7 @@ fn fill(column: &Column, commit_ts: Ts, arena: &mut Vec<u8>) -> Result<Cell, Dec
         Fill::Unreadable => Err(UNREADABLE),
         // The commit time is the nearest thing to what the writer read that is the same on every replay.
         Fill::Clock => {
-            let instant =
-                jiff::Timestamp::from_second((commit_ts.physical_ms() / 1000) as i64).ok();
+            let instant = jiff::Timestamp::from_second((commit_ts.physical_ms() / 1000) as i64).ok();
             let now = instant.and_then(|at| DateTime::from_civil(Offset::UTC.to_datetime(at)));
             Datum::UInt(now.ok_or(UNREADABLE)?.packed()).into_cell(column.storage(), arena)
         }

@@ -86,14 +86,7 @@ impl<'a> RowV2<'a> {
         };
         let data = reader.take(size.unwrap_or(0) as usize)?;
         let trailer = (flags & HAS_CHECKSUM != 0).then_some(reader.0);
-        (trailer.is_some() || reader.0.is_empty()).then_some(Self {
-            is_large,
-            ids,
-            null_ids,
-            ends,
-            data,
-            trailer,
-        })
+        (trailer.is_some() || reader.0.is_empty()).then_some(Self { is_large, ids, null_ids, ends, data, trailer })
     }
 
     /// Visits the columns, with `None` for a NULL.

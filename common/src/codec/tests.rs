@@ -43,13 +43,7 @@ fn comparable_bytes_end_in_a_padded_group() {
         assert_eq!(encode_comparable(&bytes(raw)), bytes(encoded));
         assert_eq!(decode_comparable(&bytes(encoded)), Ok(bytes(raw)));
     }
-    for bad in [
-        "",
-        "0102030405060708ff",
-        "0102030000000001fa",
-        "0000000000000000f6",
-        "0000000000000000f700",
-    ] {
+    for bad in ["", "0102030405060708ff", "0102030000000001fa", "0000000000000000f6", "0000000000000000f700"] {
         assert!(decode_comparable(&bytes(bad)).is_err(), "{bad}");
     }
 }
@@ -102,14 +96,10 @@ fn both_formats_give_the_same_row() {
 
 #[test]
 fn only_the_column_says_whether_a_number_is_signed() {
-    let table =
-        table(&["id bigint unsigned", "a tinyint", "b tinyint unsigned", "y year unsigned"]);
+    let table = table(&["id bigint unsigned", "a tinyint", "b tinyint unsigned", "y year unsigned"]);
     let key = record_key(TableId(100), Handle::Int(-1));
     let value = bytes("80 00 0300 0000 020304 0100 0200 0400 ff ff e807");
-    assert_eq!(
-        decoded(&table.primary_key(&["id"]), &key, &value).unwrap(),
-        "18446744073709551615|-1|255|2024"
-    );
+    assert_eq!(decoded(&table.primary_key(&["id"]), &key, &value).unwrap(), "18446744073709551615|-1|255|2024");
 }
 
 fn every_type() -> (TableBuilder, &'static str) {
@@ -149,12 +139,8 @@ fn every_type_is_read_from_both_formats() {
 
 #[test]
 fn value_wins_over_a_key_that_holds_only_weights() {
-    let table =
-        table(&["n int", "s varchar(9) collate utf8mb4_general_ci"]).primary_key(&["s", "n"]);
-    let key = record_key(
-        TableId(100),
-        Handle::Common(&bytes("01 0041000000000000f9 03 8000000000000005")),
-    );
+    let table = table(&["n int", "s varchar(9) collate utf8mb4_general_ci"]).primary_key(&["s", "n"]);
+    let key = record_key(TableId(100), Handle::Common(&bytes("01 0041000000000000f9 03 8000000000000005")));
     assert_eq!(decoded(&table, &key, &encode_row(&[(2, Value::Text(b"a "))])).unwrap(), "5|a ");
     assert_eq!(decoded(&table, &key, &[0]).unwrap(), "5|\0A");
     assert!(decoded(&table, &bytes(KEY), &[0]).is_err());
@@ -186,8 +172,7 @@ fn missing_column_takes_its_origin_default_or_its_zero() {
         let table = table(&[&format!("c {column}")]).set("cols/0/default", "9".into());
         assert_eq!(decoded(&table, &bytes(KEY), &[0]).unwrap(), expected, "{column}");
     }
-    let bits =
-        table(&["c bit(16) default 'damaged'"]).set("cols/0/origin_default_bit", "Af8=".into());
+    let bits = table(&["c bit(16) default 'damaged'"]).set("cols/0/origin_default_bit", "Af8=".into());
     assert_eq!(decoded(&bits, &bytes(KEY), &[0]).unwrap(), "511");
     let stored_null = encode_row(&[(1, Value::Null)]);
     assert_eq!(decoded(&table(&["c int default 4"]), &bytes(KEY), &stored_null).unwrap(), "NULL");
@@ -218,10 +203,7 @@ fn byte_checksums_cover_the_value_and_the_key() {
     let plain = encode_row(&[(2, Value::Int(7)), (3, Value::Text(b"hi")), (4, Value::Null)]);
     assert_eq!(verify(&key, &plain), Ok(ChecksumStatus::Absent));
     assert_eq!(with_checksum(plain, &key), bytes(&format!("{body} 02 d0c71669")));
-    assert_eq!(
-        verify(&key, &bytes(&format!("{body} 03 00000000"))),
-        Err(DecodeError::ChecksumVersion(3))
-    );
+    assert_eq!(verify(&key, &bytes(&format!("{body} 03 00000000"))), Err(DecodeError::ChecksumVersion(3)));
     assert!(verify(&key, &bytes(body)).is_err());
 }
 

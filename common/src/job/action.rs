@@ -3,19 +3,7 @@
 use std::fmt;
 
 /// What a DDL job does. TiDB keeps adding kinds, so any number is accepted.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    serde::Serialize,
-    serde::Deserialize,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct ActionType(pub u8);
 
 macro_rules! actions {

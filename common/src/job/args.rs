@@ -55,11 +55,7 @@ pub struct Recovery {
     #[serde(flatten)]
     pub schema: DbInfo,
     /// The tables, unless `load_tables_on_execute` is set and TiDB has left them out.
-    #[serde(
-        rename = "RecoverTableInfos",
-        alias = "RecoverTabsInfo",
-        deserialize_with = "or_default"
-    )]
+    #[serde(rename = "RecoverTableInfos", alias = "RecoverTabsInfo", deserialize_with = "or_default")]
     pub tables: Vec<RecoveredTable>,
     /// Whether the tables are those that the database had at `snapshot_ts`.
     #[serde(rename = "LoadTablesOnExecute")]
@@ -146,8 +142,7 @@ impl Job {
         let steps = if self.action == ActionType::RENAME_TABLES {
             self.args(Some("rename_table_infos"))?
         } else {
-            let mut step: RenameArgs =
-                if self.raw_args.is_null() { RenameArgs::default() } else { self.args(None)? };
+            let mut step: RenameArgs = if self.raw_args.is_null() { RenameArgs::default() } else { self.args(None)? };
             (step.table_id, step.new_schema_id) = (self.table_id, self.schema_id);
             if let Some(table) = &self.binlog.table_info {
                 step.new_table_name = table.name.clone();
@@ -159,16 +154,14 @@ impl Job {
         };
         let known = |name: Name| Some(name.0).filter(|name| !name.is_empty());
         let rename = |step: RenameArgs| {
-            let may_be_damaged =
-                self.raw_args.is_array() && step.old_schema_id == step.new_schema_id;
+            let may_be_damaged = self.raw_args.is_array() && step.old_schema_id == step.new_schema_id;
             Ok(Rename {
                 table_id: step.table_id,
                 old_schema_id: Some(step.old_schema_id).filter(|id| id.0 != 0 && !may_be_damaged),
                 old_schema_name: known(step.old_schema_name),
                 old_table_name: known(step.old_table_name),
                 new_schema_id: step.new_schema_id,
-                new_table_name: known(step.new_table_name)
-                    .ok_or_else(|| self.malformed("no new name"))?,
+                new_table_name: known(step.new_table_name).ok_or_else(|| self.malformed("no new name"))?,
             })
         };
         steps.into_iter().map(rename).collect()

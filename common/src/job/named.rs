@@ -34,14 +34,9 @@ fn submitted(action: Action) -> &'static [&'static str] {
         Action::DROP_TABLE => &["identifiers", "fk_check"],
         Action::TRUNCATE_TABLE => &["new_table_id", "fk_check", "new_partition_ids"],
         Action::RENAME_TABLE => &["old_schema_id", "new_table_name", "old_schema_name"],
-        Action::RENAME_TABLES => &[
-            "old_schema_id",
-            "new_schema_id",
-            "new_table_name",
-            "table_id",
-            "old_schema_name",
-            "old_table_name",
-        ],
+        Action::RENAME_TABLES => {
+            &["old_schema_id", "new_schema_id", "new_table_name", "table_id", "old_schema_name", "old_table_name"]
+        }
         Action::RECOVER_TABLE | Action::RECOVER_SCHEMA => &["recover_info", "check_flag"],
         Action::MODIFY_TABLE_COMMENT => &["comment"],
         Action::MODIFY_TABLE_CHARSET => &["to_charset", "to_collate", "needs_overwrite_cols"],
@@ -63,19 +58,11 @@ fn submitted(action: Action) -> &'static [&'static str] {
             "removed_idxs",
             "old_column_id",
         ],
-        Action::ADD_INDEX => {
-            &["unique", "index_name", "index_part_specifications", "index_option", "hidden_cols"]
+        Action::ADD_INDEX => &["unique", "index_name", "index_part_specifications", "index_option", "hidden_cols"],
+        Action::ADD_PRIMARY_KEY => &["unique", "index_name", "index_part_specifications", "index_option", "sql_mode"],
+        Action::ADD_COLUMNAR_INDEX => {
+            &["index_name", "index_part_specifications", "index_option", "func_expr", "columnar_index_type"]
         }
-        Action::ADD_PRIMARY_KEY => {
-            &["unique", "index_name", "index_part_specifications", "index_option", "sql_mode"]
-        }
-        Action::ADD_COLUMNAR_INDEX => &[
-            "index_name",
-            "index_part_specifications",
-            "index_option",
-            "func_expr",
-            "columnar_index_type",
-        ],
         Action::DROP_INDEX | Action::DROP_PRIMARY_KEY => {
             &["index_name", "if_exist", "index_id", "partition_ids", "is_vector"]
         }
@@ -84,14 +71,10 @@ fn submitted(action: Action) -> &'static [&'static str] {
         Action::ADD_FOREIGN_KEY => &["fk_info", "fk_check"],
         Action::DROP_FOREIGN_KEY => &["fk_name"],
         Action::ADD_CHECK_CONSTRAINT => &["constraint_info"],
-        Action::DROP_CHECK_CONSTRAINT | Action::ALTER_CHECK_CONSTRAINT => {
-            &["constraint_name", "enforced"]
-        }
+        Action::DROP_CHECK_CONSTRAINT | Action::ALTER_CHECK_CONSTRAINT => &["constraint_name", "enforced"],
         Action::ADD_PARTITION => &["part_info"],
         Action::DROP_PARTITION => &["part_names"],
-        Action::TRUNCATE_PARTITION => {
-            &["old_partition_ids", "new_partition_ids", "affinity_groups_prepared"]
-        }
+        Action::TRUNCATE_PARTITION => &["old_partition_ids", "new_partition_ids", "affinity_groups_prepared"],
         Action::REORGANIZE_PARTITION | Action::PARTITION_BY | Action::REMOVE_PARTITIONING => {
             &["part_names", "part_info"]
         }
@@ -105,9 +88,7 @@ fn submitted(action: Action) -> &'static [&'static str] {
         Action::CREATE_PLACEMENT_POLICY => &["policy", "replace_on_exist"],
         Action::ALTER_PLACEMENT_POLICY => &["policy"],
         Action::DROP_PLACEMENT_POLICY => &["policy_name"],
-        Action::CREATE_RESOURCE_GROUP
-        | Action::ALTER_RESOURCE_GROUP
-        | Action::DROP_RESOURCE_GROUP => &["rg_info"],
+        Action::CREATE_RESOURCE_GROUP | Action::ALTER_RESOURCE_GROUP | Action::DROP_RESOURCE_GROUP => &["rg_info"],
         Action::SET_TIFLASH_REPLICA => &["tiflash_replica"],
         Action::UPDATE_TIFLASH_REPLICA_STATUS => &["available", "physical_id"],
         Action::MODIFY_ENGINE_ATTRIBUTE => &["engine_attribute"],
@@ -138,10 +119,9 @@ fn finished(action: Action) -> Option<&'static [&'static str]> {
         Action::ADD_INDEX | Action::ADD_PRIMARY_KEY | Action::ADD_COLUMNAR_INDEX => {
             &["index_id", "if_exist", "partition_ids", "is_global"]
         }
-        Action::DROP_PARTITION
-        | Action::REORGANIZE_PARTITION
-        | Action::PARTITION_BY
-        | Action::REMOVE_PARTITIONING => DROPPED_PARTITIONS,
+        Action::DROP_PARTITION | Action::REORGANIZE_PARTITION | Action::PARTITION_BY | Action::REMOVE_PARTITIONING => {
+            DROPPED_PARTITIONS
+        }
         _ => return None,
     })
 }
@@ -174,15 +154,10 @@ fn named(action: Action, state: JobState, raw: &Value) -> Map<String, Value> {
         }
     };
     match action {
-        Action::LOCK_TABLE
-        | Action::UNLOCK_TABLE
-        | Action::ALTER_TABLE_MODE
-        | Action::REFRESH_META => {
+        Action::LOCK_TABLE | Action::UNLOCK_TABLE | Action::ALTER_TABLE_MODE | Action::REFRESH_META => {
             return list.first().and_then(Value::as_object).cloned().unwrap_or_default();
         }
-        Action::RECOVER_TABLE => {
-            wrap("recover_info", |table| json!({"RecoverTableInfos": [table]}))
-        }
+        Action::RECOVER_TABLE => wrap("recover_info", |table| json!({"RecoverTableInfos": [table]})),
         Action::DROP_RESOURCE_GROUP => wrap("rg_info", |name| json!({"name": name})),
         _ if names == DROP_COLUMN => wrap("column_info", |name| json!({"name": name})),
         Action::FLASHBACK_CLUSTER => {
@@ -193,11 +168,7 @@ fn named(action: Action, state: JobState, raw: &Value) -> Map<String, Value> {
         Action::CREATE_TABLES => return gathered("tables", "table_info", args),
         Action::RENAME_TABLES => return gathered("rename_table_infos", "table_id", args),
         Action::RENAME_INDEX => {
-            return gathered(
-                "index_args",
-                "index_name",
-                Map::from_iter([("index_name".into(), raw.clone())]),
-            );
+            return gathered("index_args", "index_name", Map::from_iter([("index_name".into(), raw.clone())]));
         }
         Action::ADD_INDEX
         | Action::ADD_PRIMARY_KEY

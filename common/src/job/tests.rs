@@ -34,17 +34,13 @@ fn rename_trusts_only_arguments_that_cannot_be_damaged() {
     let one = |args| done(ActionType::RENAME_TABLE, args).renames().unwrap();
     assert_eq!(one(json!([10, name("New"), name("Old")])), [rename(Some(10), "Old", None)]);
     assert_eq!(one(json!([20])), [rename(None, "old", None)]);
-    let named =
-        json!({"old_schema_id": 20, "old_schema_name": name("Old"), "old_table_name": name("")});
+    let named = json!({"old_schema_id": 20, "old_schema_name": name("Old"), "old_table_name": name("")});
     assert_eq!(one(named), [rename(Some(20), "Old", None)]);
 
     let many = |args| done(ActionType::RENAME_TABLES, args).renames();
     let whole = [rename(Some(10), "Old", Some("T"))];
     assert_eq!(many(json!([[10], [20], ["New"], [7], ["Old"], ["T"]])).unwrap(), whole);
-    assert_eq!(
-        many(json!([[20], [20], ["New"], [7], ["Old"]])).unwrap(),
-        [rename(None, "Old", None)]
-    );
+    assert_eq!(many(json!([[20], [20], ["New"], [7], ["Old"]])).unwrap(), [rename(None, "Old", None)]);
     let step = json!({"old_schema_id": 10, "new_schema_id": 20, "new_table_name": "New", "table_id": 7,
                       "old_schema_name": "Old", "old_table_name": "T"});
     assert_eq!(many(json!({"rename_table_infos": [step]})).unwrap(), whole);
@@ -89,15 +85,11 @@ fn version_1_lists_take_the_shape_of_version_2() {
 
 #[test]
 fn recovered_table_reads_alike_in_both_versions() {
-    let table =
-        json!({"SchemaID": 2, "TableInfo": {"id": 7}, "SnapshotTS": u64::MAX, "OldTableName": "t"});
+    let table = json!({"SchemaID": 2, "TableInfo": {"id": 7}, "SnapshotTS": u64::MAX, "OldTableName": "t"});
     let listed = done(ActionType::RECOVER_TABLE, json!([table, 1])).recovery().unwrap();
     let named = json!({"recover_info": {"RecoverTableInfos": [table]}});
     assert_eq!(done(ActionType::RECOVER_TABLE, named).recovery().unwrap(), listed);
-    assert_eq!(
-        (listed.tables[0].table_info.id, listed.tables[0].snapshot_ts),
-        (TableId(7), Ts::MAX)
-    );
+    assert_eq!((listed.tables[0].table_info.id, listed.tables[0].snapshot_ts), (TableId(7), Ts::MAX));
 }
 
 #[test]

@@ -6,8 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::{
-    Blocker, ChangeConsumer, ChangeFeed, ChangeSource, Error, RawChange, Result, Subscription,
-    SubscriptionId, Ts,
+    Blocker, ChangeConsumer, ChangeFeed, ChangeSource, Error, RawChange, Result, Subscription, SubscriptionId, Ts,
 };
 
 /// A [`ChangeSource`] over a list of changes in memory.
@@ -90,22 +89,13 @@ impl FakeChangeSource {
         let feeds: Vec<_> = self.0.state.lock().feeds.iter().filter_map(Weak::upgrade).collect();
         let mut live = Vec::new();
         for feed in feeds {
-            live.extend(
-                feed.subscriptions
-                    .lock()
-                    .values()
-                    .map(|each| (feed.consumer.clone(), each.clone())),
-            );
+            live.extend(feed.subscriptions.lock().values().map(|each| (feed.consumer.clone(), each.clone())));
         }
         live
     }
 }
 
-async fn deliver(
-    consumer: &dyn ChangeConsumer,
-    to: &Subscription,
-    changes: impl Iterator<Item = &RawChange>,
-) {
+async fn deliver(consumer: &dyn ChangeConsumer, to: &Subscription, changes: impl Iterator<Item = &RawChange>) {
     let range = to.span.range();
     let wanted = changes.filter(|change| change.commit_ts > to.from && range.contains(&change.key));
     let batch: Vec<_> = wanted.map(|change| (to.id, change.clone())).collect();

@@ -9,6 +9,6 @@ pub use pd::{FakePd, SafePointSemantics};
 pub use snapshot::FakeSnapshot;
 
 pub use crate::traits::{
-    MockChangeFeed, MockChangeSource, MockEventService, MockEventStore, MockMetadataStore,
-    MockPdClient, MockSchemaStore, MockSink, MockSnapshotReader, MockTransport,
+    MockChangeFeed, MockChangeSource, MockEventService, MockEventStore, MockMetadataStore, MockPdClient,
+    MockSchemaStore, MockSink, MockSnapshotReader, MockTransport,
 };

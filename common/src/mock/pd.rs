@@ -124,12 +124,7 @@ impl PdClient for FakePd {
         Ok(state.last_ts)
     }
 
-    async fn update_service_safe_point(
-        &self,
-        service: &str,
-        ttl: Duration,
-        safe_point: Ts,
-    ) -> Result<Ts> {
+    async fn update_service_safe_point(&self, service: &str, ttl: Duration, safe_point: Ts) -> Result<Ts> {
         let mut state = self.0.lock();
         state.check()?;
         if ttl.is_zero() {

@@ -41,8 +41,7 @@ impl SnapshotReader for FakeSnapshot {
         if let Some(failure) = &state.failure {
             return Err(failure.clone());
         }
-        let keys =
-            state.keys.range(range.start.clone()..).take_while(|(key, _)| range.contains(key));
+        let keys = state.keys.range(range.start.clone()..).take_while(|(key, _)| range.contains(key));
         let visible = keys.filter_map(|(key, versions)| {
             let (_, value) = versions.range(..=ts).next_back()?;
             Some((key.clone(), value.clone()?))

@@ -77,9 +77,7 @@ impl RowBatch {
     }
 
     /// The changes, in order.
-    pub fn iter(
-        &self,
-    ) -> impl DoubleEndedIterator<Item = RowChange<'_>> + ExactSizeIterator + Clone {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = RowChange<'_>> + ExactSizeIterator + Clone {
         self.entries.iter().map(|entry| RowChange { batch: self, entry })
     }
 
@@ -177,8 +175,7 @@ impl RowBatch {
     /// An index on a virtual column or an expression counts as changed when a column that it is computed from is,
     /// or always if TiDB does not name those columns.
     pub fn last_changes_unique_key(&self) -> bool {
-        let Some((before, after)) = self.last().and_then(|last| last.before().zip(last.after()))
-        else {
+        let Some((before, after)) = self.last().and_then(|last| last.before().zip(last.after())) else {
             return false;
         };
         let differs = |&position: &usize| before.get(position) != after.get(position);
@@ -346,8 +343,7 @@ impl PartialEq for RowChange<'_> {
     fn eq(&self, other: &Self) -> bool {
         let head = |it: &Self| (it.commit_ts(), it.start_ts(), it.checksum(), it.is_corrupt());
         head(self) == head(other)
-            && (self.key(), self.before(), self.after())
-                == (other.key(), other.before(), other.after())
+            && (self.key(), self.before(), self.after()) == (other.key(), other.before(), other.after())
     }
 }
 

@@ -14,8 +14,7 @@ fn names() -> RowBatch {
 }
 
 fn push(batch: &mut RowBatch, id: i64, before: Option<&str>, after: Option<&str>) {
-    let [before, after] =
-        [before, after].map(|name| name.map(|it| encode_row(&[(2, Value::Text(it.as_bytes()))])));
+    let [before, after] = [before, after].map(|name| name.map(|it| encode_row(&[(2, Value::Text(it.as_bytes()))])));
     let key = record_key(TableId(100), Handle::Int(id));
     batch.push_encoded(Ts(9), Ts(8), &key, before.as_deref(), after.as_deref()).unwrap();
 }
@@ -66,8 +65,7 @@ fn refused_or_popped_change_leaves_nothing_behind() {
     push(&mut batch, 1, None, Some("a"));
     let used = |batch: &RowBatch| (batch.len(), batch.cells.len(), batch.arena.len());
     let before = used(&batch);
-    let (key, sound) =
-        (record_key(TableId(100), Handle::Int(2)), encode_row(&[(2, Value::Text(b"b"))]));
+    let (key, sound) = (record_key(TableId(100), Handle::Int(2)), encode_row(&[(2, Value::Text(b"b"))]));
     assert!(batch.push_encoded(Ts(9), Ts(8), &key, Some(&sound), Some(&sound[..7])).is_err());
     assert!(batch.push_encoded(Ts(9), Ts(8), &key, None, None).is_err());
     assert!(batch.push_values(Ts(9), Ts(8), &key, None, Some(&[Value::Null])).is_err());

@@ -98,14 +98,12 @@ impl TableBuilder {
     /// (the origin default too), `charset c`, `collate c`, `as (columns)`, `stored`, `virtual` and `hidden`.
     #[must_use]
     pub fn column(mut self, definition: &str) -> Self {
-        let mut tokens =
-            tokenize(definition, SqlMode::default()).filter(|token| !token.is_trivia()).peekable();
+        let mut tokens = tokenize(definition, SqlMode::default()).filter(|token| !token.is_trivia()).peekable();
         let column_name = tokens.next().and_then(|token| token.identifier()).expect("a name");
         let type_name = tokens.next().expect("a type");
         let &(_, code, is_text, length, scale) =
             TYPES.iter().find(|known| type_name.is_keyword(known.0)).expect("a known type");
-        let (charset, collation) =
-            if is_text { ("utf8mb4", "utf8mb4_bin") } else { ("binary", "binary") };
+        let (charset, collation) = if is_text { ("utf8mb4", "utf8mb4_bin") } else { ("binary", "binary") };
         let offset = self.list("cols").len();
         let mut column = json!({
             "id": offset + 1, "name": name(&column_name), "offset": offset, "state": 5,
@@ -149,8 +147,7 @@ impl TableBuilder {
                     let expression = bracketed(&mut tokens);
                     let inputs = expression.iter().filter_map(Token::identifier);
                     column["generated_expr_string"] = json!(&definition[token.range().end..]);
-                    column["dependences"] =
-                        inputs.map(|input| (input.to_lowercase(), json!({}))).collect();
+                    column["dependences"] = inputs.map(|input| (input.to_lowercase(), json!({}))).collect();
                 }
                 other => panic!("unknown column option `{other}` in `{definition}`"),
             }
@@ -202,8 +199,7 @@ impl TableBuilder {
         let is_primary = flags & Column::PRIMARY_KEY != 0;
         let mut parts = Vec::new();
         for part in columns {
-            let (column, length) =
-                part.trim_end_matches(')').split_once('(').unwrap_or((part, "-1"));
+            let (column, length) = part.trim_end_matches(')').split_once('(').unwrap_or((part, "-1"));
             let length: i64 = length.parse().expect("a prefix length");
             let all = self.list("cols");
             let offset = all.iter().position(|c| c["name"]["O"] == column).expect("a known column");
@@ -253,11 +249,10 @@ impl TableBuilder {
     /// Sets any field of the document, by a path such as `comment` or `cols/1/state`.
     #[must_use]
     pub fn set(mut self, path: &str, value: Value) -> Self {
-        let field =
-            path.split('/').fold(&mut self.table, |parent, step| match step.parse::<usize>() {
-                Ok(index) => &mut parent[index],
-                Err(_) => &mut parent[step],
-            });
+        let field = path.split('/').fold(&mut self.table, |parent, step| match step.parse::<usize>() {
+            Ok(index) => &mut parent[index],
+            Err(_) => &mut parent[step],
+        });
         *field = value;
         self
     }

@@ -193,8 +193,7 @@ impl Column {
     }
 
     fn fill_from(&self, origin_default: Option<&[u8]>) -> Fill {
-        let is_temporal =
-            matches!(self.storage(), Storage::Date | Storage::DateTime | Storage::Timestamp);
+        let is_temporal = matches!(self.storage(), Storage::Date | Storage::DateTime | Storage::Timestamp);
         let value = match origin_default {
             _ if self.is_virtual => Some(OwnedValue::null()),
             Some(text) if is_temporal && text.to_ascii_uppercase().starts_with(b"CURRENT_") => {
@@ -318,7 +317,11 @@ impl Column {
         use ColumnType as Type;
         match self.column_type() {
             Type::TinyInt | Type::SmallInt | Type::MediumInt | Type::Int | Type::BigInt => {
-                if self.is_unsigned() { Storage::UInt } else { Storage::Int }
+                if self.is_unsigned() {
+                    Storage::UInt
+                } else {
+                    Storage::Int
+                }
             }
             Type::Year => Storage::Int,
             Type::Float => Storage::Float,
@@ -328,17 +331,8 @@ impl Column {
             Type::DateTime => Storage::DateTime,
             Type::Timestamp => Storage::Timestamp,
             Type::Time => Storage::Time,
-            Type::Char
-            | Type::VarChar
-            | Type::TinyBlob
-            | Type::Blob
-            | Type::MediumBlob
-            | Type::LongBlob => {
-                if self.is_binary() {
-                    Storage::Binary
-                } else {
-                    Storage::Text
-                }
+            Type::Char | Type::VarChar | Type::TinyBlob | Type::Blob | Type::MediumBlob | Type::LongBlob => {
+                if self.is_binary() { Storage::Binary } else { Storage::Text }
             }
             Type::Enum => Storage::Enum,
             Type::Set => Storage::Set,

@@ -88,8 +88,7 @@ impl<'de> Deserialize<'de> for Name {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Name, A::Error> {
-                Spellings::deserialize(MapAccessDeserializer::new(map))
-                    .map(|name| Name(name.original))
+                Spellings::deserialize(MapAccessDeserializer::new(map)).map(|name| Name(name.original))
             }
         }
 

@@ -112,11 +112,7 @@ impl Layout {
     fn new(info: &TableInfo) -> Result<Self> {
         let visible = info.columns.iter().filter(|column| column.is_visible());
         let columns: Box<[Column]> = visible.map(Column::new).collect();
-        let slot = |(position, column): (usize, &Column)| Slot {
-            id: column.id(),
-            position,
-            storage: column.storage(),
-        };
+        let slot = |(position, column): (usize, &Column)| Slot { id: column.id(), position, storage: column.storage() };
         let stored = columns.iter().enumerate().filter(|(_, column)| !column.is_virtual());
         let mut slots: Box<[Slot]> = stored.map(slot).collect();
         slots.sort_unstable_by_key(|slot| slot.id);
@@ -273,17 +269,14 @@ impl Source<'_> {
             name: index.name.as_str().into(),
             is_primary: index.is_primary,
             is_unique: index.is_unique || index.is_primary,
-            is_complete: stored > 0
-                && stored == index.columns.len()
-                && index.condition_expr_string.is_empty(),
+            is_complete: stored > 0 && stored == index.columns.len() && index.condition_expr_string.is_empty(),
             is_global: index.is_global,
             parts,
         }
     }
 
     fn integer_primary_key(&self) -> Option<Index> {
-        let position =
-            self.columns.iter().position(|column| column.flags() & Column::PRIMARY_KEY != 0)?;
+        let position = self.columns.iter().position(|column| column.flags() & Column::PRIMARY_KEY != 0)?;
         Some(Index {
             id: 0,
             name: "PRIMARY".into(),

@@ -18,8 +18,8 @@ pub use column::{Column, ColumnType};
 pub(crate) use column::{Fill, Storage};
 pub(crate) use info::or_default;
 pub use info::{
-    ColumnInfo, DbInfo, FieldType, ForeignKeyInfo, IndexColumnInfo, IndexInfo, Name,
-    PartitionDefinition, PartitionInfo, SchemaState, SequenceInfo, TableInfo, TtlInfo, ViewInfo,
+    ColumnInfo, DbInfo, FieldType, ForeignKeyInfo, IndexColumnInfo, IndexInfo, Name, PartitionDefinition,
+    PartitionInfo, SchemaState, SequenceInfo, TableInfo, TtlInfo, ViewInfo,
 };
 pub(crate) use layout::Slot;
 pub use layout::{HandleKind, Index, IndexPart, Layout, LayoutCache};

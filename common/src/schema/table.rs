@@ -74,8 +74,7 @@ impl TableSchema {
         layouts: &mut LayoutCache,
     ) -> Result<Self> {
         let name = TableName::new(schema_name, info.name.as_str());
-        let layout =
-            layouts.intern(info).map_err(|error| error.context(format_args!("table {name}")))?;
+        let layout = layouts.intern(info).map_err(|error| error.context(format_args!("table {name}")))?;
         let parent = |key: &ForeignKeyInfo| match key.ref_schema.as_str() {
             "" => TableName::new(Arc::clone(&name.schema), key.ref_table.as_str()),
             schema => TableName::new(schema, key.ref_table.as_str()),
@@ -177,9 +176,9 @@ impl TableSchema {
 
     /// The physical id and the name of each partition.
     pub fn partitions(&self) -> impl Iterator<Item = (TableId, &str)> {
-        self.extras.iter().flat_map(|extras| {
-            extras.partition_ids.iter().copied().zip(extras.partition_names.iter().map(|n| &**n))
-        })
+        self.extras
+            .iter()
+            .flat_map(|extras| extras.partition_ids.iter().copied().zip(extras.partition_names.iter().map(|n| &**n)))
     }
 
     /// The name of the partition with this physical id.

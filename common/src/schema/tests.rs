@@ -34,8 +34,7 @@ fn positions_skip_the_columns_that_users_do_not_see() {
     let schema = table().primary_key(&["n", "b(3)"]).set("cols/0/state", json!(2)).build();
     let layout = schema.layout();
     assert!(layout.columns().iter().map(Column::name).eq(["b", "n", "v"]));
-    let parts =
-        [IndexPart { position: 1, prefix: None }, IndexPart { position: 0, prefix: Some(3) }];
+    let parts = [IndexPart { position: 1, prefix: None }, IndexPart { position: 0, prefix: Some(3) }];
     assert_eq!(layout.primary_key().unwrap().parts(), parts);
     assert!(layout.handle_positions().eq([1, 0]));
     assert_eq!((layout.position_of("N"), layout.position_of("a")), (Some(1), None));
@@ -46,10 +45,7 @@ fn rows_live_under_partitions_only_while_partitioning_is_enabled() {
     let partitioned = table().partitions(&[101, 102]);
     assert_eq!(partitioned.build().physical_ids(), [TableId(101), TableId(102)]);
     assert_eq!(partitioned.build().partition_name(TableId(102)), Some("p1"));
-    assert_eq!(
-        partitioned.set("partition/enable", json!(false)).build().physical_ids(),
-        [TableId(100)]
-    );
+    assert_eq!(partitioned.set("partition/enable", json!(false)).build().physical_ids(), [TableId(100)]);
     assert_eq!(table().view("select 1").build().physical_ids(), []);
     assert_eq!(table().build().with_id(TableId(7), Ts(5)).physical_ids(), [TableId(7)]);
 }

@@ -9,8 +9,7 @@ use crate::ids::number;
 use crate::rows::RowBatch;
 use crate::schema::TableSchema;
 use crate::{
-    Blocker, ChangeKey, Changefeed, DdlEvent, DispatcherId, Error, Position, Reservation, Result,
-    Span, StreamEpoch, Ts,
+    Blocker, ChangeKey, Changefeed, DdlEvent, DispatcherId, Error, Position, Reservation, Result, Span, StreamEpoch, Ts,
 };
 
 /// Serves event streams to dispatchers.

@@ -16,11 +16,7 @@ use crate::{Blocker, ChangeKey, Error, RawChange, Result, Span, Ts};
 pub trait EventStore: Send + Sync {
     /// Starts keeping each reader's changes above its `from`, and returns each one's progress so far, in the order
     /// given. Later progress goes to `listener`, possibly before this returns. On an error none is registered.
-    async fn register(
-        &self,
-        readers: Vec<Reader>,
-        listener: Arc<dyn StoreListener>,
-    ) -> Result<Vec<ReadProgress>>;
+    async fn register(&self, readers: Vec<Reader>, listener: Arc<dyn StoreListener>) -> Result<Vec<ReadProgress>>;
 
     /// Forgets readers; unknown ids are ignored.
     async fn unregister(&self, readers: Vec<ReaderId>);
@@ -34,13 +30,7 @@ pub trait EventStore: Send + Sync {
     /// `until` is at most a resolved ts that was reported for the reader. The page ends once it holds `max_bytes` of
     /// payload, but is never empty while changes remain. Asking for what was released is an error of kind
     /// [`Collected`](crate::ErrorKind::Collected).
-    async fn scan(
-        &self,
-        reader: ReaderId,
-        after: ChangeKey,
-        until: Ts,
-        max_bytes: usize,
-    ) -> Result<ChangePage>;
+    async fn scan(&self, reader: ReaderId, after: ChangeKey, until: Ts, max_bytes: usize) -> Result<ChangePage>;
 
     /// What holds the reader's resolved ts, if the id is known.
     async fn blocker(&self, reader: ReaderId) -> Option<Blocker>;

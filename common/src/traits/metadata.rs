@@ -17,12 +17,7 @@ pub trait MetadataStore: Send + Sync {
 
     /// Raises the saved checkpoint; a lower one is ignored. Fails with [`Fenced`](crate::ErrorKind::Fenced)
     /// unless `epoch` is the latest.
-    async fn save_checkpoint(
-        &self,
-        changefeed: &ChangefeedId,
-        epoch: MaintainerEpoch,
-        checkpoint: Ts,
-    ) -> Result<()>;
+    async fn save_checkpoint(&self, changefeed: &ChangefeedId, epoch: MaintainerEpoch, checkpoint: Ts) -> Result<()>;
 }
 
 /// One maintainer's time in charge of a changefeed.

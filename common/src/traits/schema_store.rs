@@ -26,10 +26,7 @@ pub trait SchemaStore: Send + Sync {
     async fn tables(&self, filter: &TableFilter, at: Ts) -> Result<TableSet>;
 
     /// For each physical table and ts, the definition that its rows have then, or `None` if it does not exist then.
-    async fn table_schemas(
-        &self,
-        tables: &[(TableId, Ts)],
-    ) -> Result<Vec<Option<Arc<TableSchema>>>>;
+    async fn table_schemas(&self, tables: &[(TableId, Ts)]) -> Result<Vec<Option<Arc<TableSchema>>>>;
 
     /// For each table and ts, the first DDL above that ts whose scope includes the table.
     ///
@@ -39,12 +36,7 @@ pub trait SchemaStore: Send + Sync {
     async fn next_ddls(&self, filter: &TableFilter, tables: &[(TableId, Ts)]) -> Result<NextDdls>;
 
     /// The DDL in `(after, until]` that adds or drops tables, in order.
-    async fn table_changes(
-        &self,
-        filter: &TableFilter,
-        after: Ts,
-        until: Ts,
-    ) -> Result<Vec<Arc<DdlEvent>>>;
+    async fn table_changes(&self, filter: &TableFilter, after: Ts, until: Ts) -> Result<Vec<Arc<DdlEvent>>>;
 
     /// What holds the resolved ts.
     async fn blocker(&self) -> Option<Blocker>;

@@ -3,10 +3,7 @@
 use async_trait::async_trait;
 use tokio::sync::mpsc;
 
-use crate::{
-    Blocker, ChangefeedId, DispatcherId, Error, MaintainerEpoch, NodeId, Position, Result, Scope,
-    Span, Ts,
-};
+use crate::{Blocker, ChangefeedId, DispatcherId, Error, MaintainerEpoch, NodeId, Position, Result, Scope, Span, Ts};
 
 /// Carries control messages, and never rows. A message may be lost, repeated, delayed or reordered.
 ///
@@ -25,20 +22,10 @@ pub trait Transport: Send + Sync {
     fn listen_for_reports(&self, changefeed: &ChangefeedId) -> mpsc::Receiver<Reports>;
 
     /// Sends to the changefeed's dispatchers on `to`.
-    async fn send_orders(
-        &self,
-        to: &NodeId,
-        changefeed: &ChangefeedId,
-        orders: Orders,
-    ) -> Result<()>;
+    async fn send_orders(&self, to: &NodeId, changefeed: &ChangefeedId, orders: Orders) -> Result<()>;
 
     /// Sends to the changefeed's maintainer on `to`.
-    async fn send_reports(
-        &self,
-        to: &NodeId,
-        changefeed: &ChangefeedId,
-        reports: Reports,
-    ) -> Result<()>;
+    async fn send_reports(&self, to: &NodeId, changefeed: &ChangefeedId, reports: Reports) -> Result<()>;
 }
 
 /// A batch from a maintainer. Each order is resent until a [`Status`] shows its effect.

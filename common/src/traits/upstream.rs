@@ -21,12 +21,7 @@ pub trait PdClient: Send + Sync {
     ///
     /// PD refuses without an error. The request took effect only if the result is at most `safe_point`.
     /// A zero `ttl` removes the service's entry, which is also how to read the bound without holding it.
-    async fn update_service_safe_point(
-        &self,
-        service: &str,
-        ttl: Duration,
-        safe_point: Ts,
-    ) -> Result<Ts>;
+    async fn update_service_safe_point(&self, service: &str, ttl: Duration, safe_point: Ts) -> Result<Ts>;
 
     /// The ranges of the regions that overlap `range`, clipped to it, in order and with no gap.
     async fn region_ranges(&self, range: KeyRange) -> Result<Vec<KeyRange>>;

@@ -26,8 +26,7 @@ impl<'a> Decimal<'a> {
 
     /// Checks that `bytes` are exactly one decimal.
     pub fn new(bytes: &'a [u8]) -> Result<Self, DecodeError> {
-        Self::from_prefix(bytes)
-            .and_then(|it| (it.0.len() == bytes.len()).then_some(it).ok_or(MALFORMED))
+        Self::from_prefix(bytes).and_then(|it| (it.0.len() == bytes.len()).then_some(it).ok_or(MALFORMED))
     }
 
     /// The decimal at the start of `bytes`.
@@ -123,13 +122,7 @@ fn without_leading_zeros(digits: &[u8]) -> &[u8] {
 }
 
 /// Rounds half away from zero.
-fn encode(
-    minus: bool,
-    whole: &[u8],
-    fraction: &[u8],
-    scale: u8,
-    out: &mut Vec<u8>,
-) -> Result<(), DecodeError> {
+fn encode(minus: bool, whole: &[u8], fraction: &[u8], scale: u8, out: &mut Vec<u8>) -> Result<(), DecodeError> {
     let (whole, scale) = (without_leading_zeros(whole), usize::from(scale));
     // The first place is for a carry.
     let mut buffer = [b'0'; Decimal::MAX_PRECISION];

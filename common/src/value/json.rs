@@ -50,8 +50,7 @@ impl<'a> Json<'a> {
 
     /// Checks that `bytes` are exactly one document.
     pub fn new(bytes: &'a [u8]) -> Result<Self, DecodeError> {
-        Self::from_prefix(bytes)
-            .and_then(|it| (it.0.len() == bytes.len()).then_some(it).ok_or(MALFORMED))
+        Self::from_prefix(bytes).and_then(|it| (it.0.len() == bytes.len()).then_some(it).ok_or(MALFORMED))
     }
 
     /// The document at the start of `bytes`.
@@ -125,9 +124,7 @@ impl<'a> Node<'a> {
             LITERAL => Self::Literal(["null", "true", "false"].get(usize::from(reader.byte()?))?),
             INT => Self::Int(i64::from_le_bytes(reader.array()?)),
             UINT => Self::UInt(u64::from_le_bytes(reader.array()?)),
-            DOUBLE => {
-                Self::Double(Some(f64::from_le_bytes(reader.array()?)).filter(|n| n.is_finite())?)
-            }
+            DOUBLE => Self::Double(Some(f64::from_le_bytes(reader.array()?)).filter(|n| n.is_finite())?),
             STRING => Self::String(reader.counted()?),
             OPAQUE => Self::Opaque(reader.byte()?, reader.counted()?),
             DATE => Self::Date(date_time(reader.array()?)?),
@@ -189,15 +186,11 @@ impl<'a> Node<'a> {
 impl<'a> Container<'a> {
     /// Visits the members. Each key and value has to start after the one before, as TiDB writes them: parts that
     /// overlap could make a small document print as an enormous one.
-    fn each(
-        self,
-        mut visit: impl FnMut(usize, Option<&'a [u8]>, Node<'a>) -> Option<()>,
-    ) -> Option<()> {
+    fn each(self, mut visit: impl FnMut(usize, Option<&'a [u8]>, Node<'a>) -> Option<()>) -> Option<()> {
         let mut tables = Reader(self.bytes.get(HEADER..)?);
         let key_count = if self.is_object { self.count } else { 0 };
         let keys = tables.take(key_count.checked_mul(KEY_ENTRY)?)?.as_chunks::<KEY_ENTRY>().0;
-        let values =
-            tables.take(self.count.checked_mul(VALUE_ENTRY)?)?.as_chunks::<VALUE_ENTRY>().0;
+        let values = tables.take(self.count.checked_mul(VALUE_ENTRY)?)?.as_chunks::<VALUE_ENTRY>().0;
         let key_range = |&[a, b, c, d, e, f]: &[u8; KEY_ENTRY]| {
             let start = u32::from_le_bytes([a, b, c, d]) as usize;
             start..start.saturating_add(u16::from_le_bytes([e, f]).into())
@@ -216,8 +209,7 @@ impl<'a> Container<'a> {
             let value = if kind == LITERAL {
                 Node::read(kind, slot)?.0
             } else {
-                let start =
-                    Some(u32::from_le_bytes(*slot) as usize).filter(|&at| at >= values_end)?;
+                let start = Some(u32::from_le_bytes(*slot) as usize).filter(|&at| at >= values_end)?;
                 let (value, size) = Node::read(kind, self.bytes.get(start..)?)?;
                 values_end = start + size;
                 value
@@ -230,8 +222,7 @@ impl<'a> Container<'a> {
 
 /// Documents hold times as bit fields, not in the packed form of columns.
 fn date_time(bytes: [u8; 8]) -> Option<DateTime> {
-    let field =
-        |shift: u32, bits: u32| (u64::from_le_bytes(bytes) >> shift) as u32 & ((1 << bits) - 1);
+    let field = |shift: u32, bits: u32| (u64::from_le_bytes(bytes) >> shift) as u32 & ((1 << bits) - 1);
     let date = (field(50, 14), field(46, 4), field(41, 5));
     DateTime::new(date, (field(36, 5), field(30, 6), field(24, 6)), field(4, 20))
 }
@@ -252,9 +243,7 @@ fn write_string(bytes: &[u8], out: &mut Vec<u8>) {
     for chunk in bytes.utf8_chunks() {
         let mut rest = chunk.valid().as_bytes();
         // 0xe2 starts the two line separators that JavaScript does not allow in a string.
-        while let Some(at) =
-            rest.iter().position(|byte| matches!(byte, ..0x20 | b'"' | b'\\' | 0xe2))
-        {
+        while let Some(at) = rest.iter().position(|byte| matches!(byte, ..0x20 | b'"' | b'\\' | 0xe2)) {
             out.extend_from_slice(&rest[..at]);
             rest = &rest[at..];
             let (escape, length): (&[u8], _) = match *rest {
@@ -313,17 +302,12 @@ fn encode(value: &serde_json::Value, out: &mut Vec<u8>) -> Option<u8> {
         Value::Object(object) => {
             let mut keys: Vec<_> = object.keys().map(String::as_str).collect();
             keys.sort_unstable();
-            encode_container(&keys, keys.iter().map(|&key| &object[key]).collect(), out)
-                .map(|()| OBJECT)
+            encode_container(&keys, keys.iter().map(|&key| &object[key]).collect(), out).map(|()| OBJECT)
         }
     }
 }
 
-fn encode_container(
-    keys: &[&str],
-    values: Vec<&serde_json::Value>,
-    out: &mut Vec<u8>,
-) -> Option<()> {
+fn encode_container(keys: &[&str], values: Vec<&serde_json::Value>, out: &mut Vec<u8>) -> Option<()> {
     let word = |number: usize| u32::try_from(number).ok().map(u32::to_le_bytes);
     let tables_size = HEADER + keys.len() * KEY_ENTRY + values.len() * VALUE_ENTRY;
     let (mut tables, mut data) = (Vec::new(), Vec::new());

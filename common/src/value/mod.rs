@@ -95,8 +95,7 @@ impl Value<'_> {
             }
             Self::Set(bits) => {
                 let members = (0..u64::BITS).zip(column.elements());
-                for (nth, (_, name)) in members.filter(|(bit, _)| bits >> bit & 1 == 1).enumerate()
-                {
+                for (nth, (_, name)) in members.filter(|(bit, _)| bits >> bit & 1 == 1).enumerate() {
                     if nth > 0 {
                         out.push(b',');
                     }

@@ -59,9 +59,11 @@ impl OwnedValue {
                 None => return None,
             },
             Storage::Set if bytes.is_empty() => Value::Set(0),
-            Storage::Set => Value::Set(text()?.split(',').try_fold(0, |bits, name| {
-                Some(bits | 1_u64.checked_shl(place(name)?.try_into().ok()?)?)
-            })?),
+            Storage::Set => Value::Set(
+                text()?
+                    .split(',')
+                    .try_fold(0, |bits, name| Some(bits | 1_u64.checked_shl(place(name)?.try_into().ok()?)?))?,
+            ),
             Storage::Decimal { scale } => {
                 Decimal::parse(text()?, scale, &mut stored)?;
                 Value::Decimal(Decimal::new(&stored).ok()?)
@@ -84,9 +86,7 @@ impl OwnedValue {
         match column.storage() {
             Storage::Bit => Self::copy(Value::Bit(match default {
                 b"0" | b"1" if column.length() == Some(1) => u64::from(default == b"1"),
-                _ => default.iter().try_fold(0_u64, |bits, &byte| {
-                    Some(bits.checked_mul(256)? | u64::from(byte))
-                })?,
+                _ => default.iter().try_fold(0_u64, |bits, &byte| Some(bits.checked_mul(256)? | u64::from(byte)))?,
             })),
             Storage::Binary if column.column_type() == ColumnType::Char => {
                 let length = column.length().unwrap_or(0).min(MAX_PADDED_LENGTH) as usize;
@@ -98,9 +98,7 @@ impl OwnedValue {
                 let spaces = default.iter().rev().take_while(|&&byte| byte == b' ').count();
                 Self::parse(column, &default[..default.len() - spaces])
             }
-            Storage::Text | Storage::Binary | Storage::Enum | Storage::Set => {
-                Self::parse(column, default)
-            }
+            Storage::Text | Storage::Binary | Storage::Enum | Storage::Set => Self::parse(column, default),
             _ if default.is_empty() => Self::zero(column),
             Storage::Int if column.column_type() == ColumnType::Year => {
                 let year = text()?.parse().ok()?;
@@ -116,9 +114,7 @@ impl OwnedValue {
                 Decimal::new(&stored).ok()?.write_text(&mut whole);
                 Self::parse(column, whole)
             }
-            Storage::Date | Storage::DateTime | Storage::Timestamp | Storage::Time
-                if default == b"0" =>
-            {
+            Storage::Date | Storage::DateTime | Storage::Timestamp | Storage::Time if default == b"0" => {
                 Self::zero(column)
             }
             _ => Self::parse(column, text()?),
@@ -129,9 +125,7 @@ impl OwnedValue {
     pub(crate) fn zero(column: &Column) -> Option<Self> {
         match column.storage() {
             Storage::Text | Storage::Binary | Storage::Set => Self::from_default(column, b""),
-            Storage::Date | Storage::DateTime | Storage::Timestamp => {
-                Self::parse(column, "0000-00-00")
-            }
+            Storage::Date | Storage::DateTime | Storage::Timestamp => Self::parse(column, "0000-00-00"),
             Storage::Time => Self::parse(column, "00:00:00"),
             Storage::Enum => Self::copy(Value::Enum(1)),
             Storage::Json => Self::parse(column, "null"),

@@ -31,10 +31,7 @@ fn every_type_prints_what_it_read() {
         ("year", &["0000", "2155"]),
         ("float", &["11.99", "3.4028235e38", "1e15", "0.000000000000001", "1e-45"]),
         ("double", &["999999999999999.9", "1e15", "-0", "9e-16", "1.7976931348623157e308"]),
-        (
-            "decimal(65,30)",
-            &["-99999999999999999999999999999999999.999999999999999999999999999999"],
-        ),
+        ("decimal(65,30)", &["-99999999999999999999999999999999999.999999999999999999999999999999"]),
         ("decimal(20,0)", &["0", "1000000000", "-1000000000000000001"]),
         ("date", &["0000-00-00", "2024-00-31", "9999-12-31"]),
         ("datetime(3)", &["2024-02-29 12:34:56.789", "0000-00-00 00:00:00.000"]),
@@ -43,12 +40,7 @@ fn every_type_prints_what_it_read() {
         ("set('a','b','c')", &["", "b", "a,c"]),
         ("bit(64)", &["18446744073709551615"]),
         ("vector", &["[]", "[1.1,-2,0.0000001]"]),
-        (
-            "json",
-            &[
-                r#"{"": [], "a": [null, true, 1, 1.0, 1e15, 18446744073709551615], "b": {"é": "—"}}"#,
-            ],
-        ),
+        ("json", &[r#"{"": [], "a": [null, true, 1, 1.0, 1e15, 18446744073709551615], "b": {"é": "—"}}"#]),
         ("json", &[r#""\"\\\n\b\u0001\u2028""#]),
     ] {
         for text in texts {
@@ -59,9 +51,7 @@ fn every_type_prints_what_it_read() {
 
 #[test]
 fn decimal_has_the_stored_form_of_tidb() {
-    for (stored, text) in
-        [("0e04810dfb38d204d2", "1234567890.1234"), ("0e047ef204c72dfb2d", "-1234567890.1234")]
-    {
+    for (stored, text) in [("0e04810dfb38d204d2", "1234567890.1234"), ("0e047ef204c72dfb2d", "-1234567890.1234")] {
         let stored = hex::decode(stored).unwrap();
         let parsed = OwnedValue::parse(&column("decimal(14,4)"), text).unwrap();
         assert_eq!(parsed.as_value(), Value::Decimal(Decimal::new(&stored).unwrap()));
@@ -130,8 +120,7 @@ fn json_prints_the_scalars_that_sql_adds() {
 
 #[test]
 fn json_parts_may_not_overlap() {
-    let two_strings =
-        |second: &str| hex::decode(format!("0302000000160000000c120000000c{second}00000001610162"));
+    let two_strings = |second: &str| hex::decode(format!("0302000000160000000c120000000c{second}00000001610162"));
     assert_eq!(json_text(&two_strings("14").unwrap()).unwrap(), r#"["a", "b"]"#);
     assert_eq!(json_text(&two_strings("12").unwrap()), None);
     let holds_itself = hex::decode("03010000000d0000000300000000").unwrap();

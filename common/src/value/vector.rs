@@ -14,8 +14,7 @@ pub struct Vector<'a>(pub(super) &'a [u8]);
 impl<'a> Vector<'a> {
     /// Checks that `bytes` are exactly one vector.
     pub fn new(bytes: &'a [u8]) -> Result<Self, DecodeError> {
-        Self::from_prefix(bytes)
-            .and_then(|it| (it.0.len() == bytes.len()).then_some(it).ok_or(MALFORMED))
+        Self::from_prefix(bytes).and_then(|it| (it.0.len() == bytes.len()).then_some(it).ok_or(MALFORMED))
     }
 
     /// The vector at the start of `bytes`.

@@ -23,20 +23,14 @@ struct Complaints(Arc<AtomicUsize>);
 
 impl<S: tracing::Subscriber> Layer<S> for Complaints {
     fn on_event(&self, event: &tracing::Event<'_>, _: Context<'_, S>) {
-        self.0.fetch_add(
-            usize::from(*event.metadata().level() <= tracing::Level::WARN),
-            Ordering::Relaxed,
-        );
+        self.0.fetch_add(usize::from(*event.metadata().level() <= tracing::Level::WARN), Ordering::Relaxed);
     }
 }
 
 impl Complaints {
     fn listen() -> (Self, DefaultGuard) {
         let complaints = Self::default();
-        (
-            complaints.clone(),
-            tracing::subscriber::set_default(tracing_subscriber::registry().with(complaints)),
-        )
+        (complaints.clone(), tracing::subscriber::set_default(tracing_subscriber::registry().with(complaints)))
     }
 }
 
@@ -53,10 +47,7 @@ async fn assert_ignored(rig: &mut Rig, barriers: &[Position], unchanged: Status)
 
 async fn waiting_at_the_ddl() -> Rig {
     let mut rig = Rig::running().await;
-    assert_eq!(
-        rig.emit(ddl(20, Scope::All)).await,
-        [status(DDL.prev(), Stage::Waiting(barrier(DDL)))]
-    );
+    assert_eq!(rig.emit(ddl(20, Scope::All)).await, [status(DDL.prev(), Stage::Waiting(barrier(DDL)))]);
     rig
 }
 
@@ -115,10 +106,7 @@ async fn barrier_is_not_reached_until_earlier_rows_are_durable() {
 #[tokio::test(start_paused = true)]
 async fn action_of_another_maintainer_draws_nothing() {
     let mut rig = waiting_at_the_ddl().await;
-    assert_eq!(
-        rig.order_as(MaintainerEpoch(EPOCH.0 - 1), DispatcherId(0), Order::Write(DDL)).await,
-        []
-    );
+    assert_eq!(rig.order_as(MaintainerEpoch(EPOCH.0 - 1), DispatcherId(0), Order::Write(DDL)).await, []);
     assert!(rig.sink.writes().is_empty());
 }
 
@@ -137,10 +125,7 @@ async fn ddl_on_one_table_needs_no_order() {
     rig.emit(ddl(20, Scope::of([TABLE]))).await;
     assert_eq!(rig.explanation().await, "the sink to write the DDL at 20");
     assert_eq!(rig.end_write(Ok(())).await, [status(DDL, Stage::Running)]);
-    assert_eq!(
-        rig.requests().pop(),
-        Some(Request::Heartbeat { epoch: StreamEpoch(1), flushed: DDL })
-    );
+    assert_eq!(rig.requests().pop(), Some(Request::Heartbeat { epoch: StreamEpoch(1), flushed: DDL }));
 }
 
 #[tokio::test(start_paused = true)]

@@ -6,9 +6,7 @@ use crate::rig::{EPOCH, Rig, TABLE, rows, start, status};
 
 #[tokio::test(start_paused = true)]
 async fn ledger_raises_the_start_and_never_lowers_it() {
-    for (ledger, from) in
-        [(Position::dml(Ts(9)), Position::dml(Ts(9))), (Position::dml(Ts(1)), Position::ddl(Ts(1)))]
-    {
+    for (ledger, from) in [(Position::dml(Ts(9)), Position::dml(Ts(9))), (Position::dml(Ts(1)), Position::ddl(Ts(1)))] {
         let mut rig = Rig::new();
         *rig.sink.ledger.lock().unwrap() = Some(ledger);
         assert_eq!(rig.order(start()).await, [status(from, Stage::Running)]);
@@ -46,10 +44,7 @@ async fn failed_write_moves_nothing_and_is_reported() {
         rig.emit(event).await;
     }
     assert_eq!(rig.end_write(Err(Error::unavailable("gone"))).await, []);
-    assert_eq!(
-        (rig.failure(), rig.sink.writes()),
-        (Some(Error::unavailable("gone")), vec!["rows 11".into()])
-    );
+    assert_eq!((rig.failure(), rig.sink.writes()), (Some(Error::unavailable("gone")), vec!["rows 11".into()]));
 }
 
 #[tokio::test(start_paused = true)]

@@ -55,11 +55,7 @@ impl ScriptedSink {
 impl Sink for ScriptedSink {
     async fn write_rows(&self, rows: &[RowWrite]) -> Result<()> {
         let each = |write: &RowWrite| {
-            format!(
-                "{}{}",
-                write.rows.last().unwrap().commit_ts(),
-                if write.may_repeat { "?" } else { "" }
-            )
+            format!("{}{}", write.rows.last().unwrap().commit_ts(), if write.may_repeat { "?" } else { "" })
         };
         self.write(format!("rows {}", rows.iter().map(each).collect::<Vec<_>>().join(" "))).await
     }
@@ -75,15 +71,10 @@ impl Sink for ScriptedSink {
 }
 
 pub(crate) fn rows(ts: u64) -> Event {
-    let mut rows =
-        RowBatch::new(TableBuilder::new(TABLE.0, "shop", "item").column("id int").build(), TABLE);
+    let mut rows = RowBatch::new(TableBuilder::new(TABLE.0, "shop", "item").column("id int").build(), TABLE);
     rows.push_values(Ts(ts), Ts(ts - 1), b"key", None, Some(&[Value::Int(1)])).unwrap();
     let memory = MemoryBudget::new(1).force_reserve(1);
-    Event::Rows(Arc::new(RowsEvent {
-        rows: Arc::new(rows),
-        cursor: Position::dml(Ts(ts)).into(),
-        memory,
-    }))
+    Event::Rows(Arc::new(RowsEvent { rows: Arc::new(rows), cursor: Position::dml(Ts(ts)).into(), memory }))
 }
 
 pub(crate) fn ddl(ts: u64, scope: Scope) -> Event {
@@ -109,9 +100,7 @@ impl Rig {
         let ((orders, mailbox), (events, event_queue), (request_queue, requests)) =
             (mpsc::channel(9), mpsc::channel(9), mpsc::channel(99));
         let mut service = MockEventService::new();
-        service
-            .expect_connect()
-            .return_once(|_| Ok(EventConnection { requests: request_queue, events: event_queue }));
+        service.expect_connect().return_once(|_| Ok(EventConnection { requests: request_queue, events: event_queue }));
         let (mut transport, reports) = (MockTransport::new(), Arc::<Mutex<Vec<_>>>::default());
         transport.expect_listen_for_orders().return_once(|_| mailbox);
         let sent = reports.clone();
@@ -119,11 +108,8 @@ impl Rig {
             sent.lock().unwrap().push(batch);
             Ok(())
         });
-        let (sink, stop, mut options) = (
-            Arc::<ScriptedSink>::default(),
-            CancellationToken::new(),
-            DispatcherOptions::default(),
-        );
+        let (sink, stop, mut options) =
+            (Arc::<ScriptedSink>::default(), CancellationToken::new(), DispatcherOptions::default());
         options.lanes = 1;
         let changefeed = Arc::new(Changefeed::new("feed".parse().unwrap()));
         let manager = DispatcherManager::new(
@@ -160,45 +146,29 @@ impl Rig {
         start_floor: DispatcherId,
         order: Order,
     ) -> Vec<Status> {
-        self.orders
-            .send(Orders { epoch, start_floor, checkpoint: Ts::ZERO, orders: vec![(ID, order)] })
-            .await
-            .unwrap();
+        self.orders.send(Orders { epoch, start_floor, checkpoint: Ts::ZERO, orders: vec![(ID, order)] }).await.unwrap();
         self.statuses().await
     }
 
     /// Sends an event under the next sequence number, if it takes one, and returns the statuses that it draws.
     pub(crate) async fn emit(&mut self, event: Event) -> Vec<Status> {
-        self.sequence += u64::from(matches!(
-            event,
-            Event::Handshake(_) | Event::Rows(_) | Event::Ddl(_) | Event::Syncpoint(_)
-        ));
-        let event = StreamEvent {
-            dispatcher: ID,
-            epoch: StreamEpoch(self.epoch),
-            sequence: self.sequence,
-            event,
-        };
+        self.sequence +=
+            u64::from(matches!(event, Event::Handshake(_) | Event::Rows(_) | Event::Ddl(_) | Event::Syncpoint(_)));
+        let event = StreamEvent { dispatcher: ID, epoch: StreamEpoch(self.epoch), sequence: self.sequence, event };
         self.events.send(vec![event]).await.unwrap();
         self.statuses().await
     }
 
     /// Ends the one running write, and returns the statuses that follow.
     pub(crate) async fn end_write(&mut self, outcome: Result<()>) -> Vec<Status> {
-        let [write] =
-            <[_; 1]>::try_from(std::mem::take(&mut *self.sink.running.lock().unwrap())).unwrap();
+        let [write] = <[_; 1]>::try_from(std::mem::take(&mut *self.sink.running.lock().unwrap())).unwrap();
         write.send(outcome).unwrap();
         self.statuses().await
     }
 
     pub(crate) async fn statuses(&mut self) -> Vec<Status> {
         settle().await;
-        self.reports
-            .lock()
-            .unwrap()
-            .iter_mut()
-            .flat_map(|reports| std::mem::take(&mut reports.statuses))
-            .collect()
+        self.reports.lock().unwrap().iter_mut().flat_map(|reports| std::mem::take(&mut reports.statuses)).collect()
     }
 
     pub(crate) fn failure(&self) -> Option<Error> {
@@ -207,22 +177,10 @@ impl Rig {
 
     pub(crate) async fn explanation(&mut self) -> String {
         self.order(Order::Explain).await;
-        self.reports
-            .lock()
-            .unwrap()
-            .iter()
-            .flat_map(|reports| &reports.blockers)
-            .next_back()
-            .unwrap()
-            .1
-            .what
-            .clone()
+        self.reports.lock().unwrap().iter().flat_map(|reports| &reports.blockers).next_back().unwrap().1.what.clone()
     }
 
     pub(crate) fn requests(&mut self) -> Vec<Request> {
-        std::iter::from_fn(|| self.requests.try_recv().ok())
-            .flatten()
-            .map(|(_, request)| request)
-            .collect()
+        std::iter::from_fn(|| self.requests.try_recv().ok()).flatten().map(|(_, request)| request).collect()
     }
 }

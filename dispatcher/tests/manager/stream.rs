@@ -86,10 +86,7 @@ async fn forgotten_dispatcher_registers_again_and_resets_only_past_its_barrier()
     assert_eq!(requests_after(&mut rig, 4).await, [probe]);
     rig.emit(Event::Unknown).await;
     rig.emit(Event::Ready(Registration(7))).await;
-    assert_eq!(
-        rig.requests(),
-        [Request::Register { span: Span::whole(TABLE), from: barrier.prev() }]
-    );
+    assert_eq!(rig.requests(), [Request::Register { span: Span::whole(TABLE), from: barrier.prev() }]);
     rig.order(Order::Pass(barrier)).await;
     assert_eq!(rig.requests(), [reset(2, barrier)]);
 }

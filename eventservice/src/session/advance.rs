@@ -18,9 +18,7 @@ impl Session {
                 State::Flowing => stream.stored > self.schema_resolved,
                 _ => false,
             };
-            if let Some(error) =
-                outcome.as_ref().err().or(self.schema_failure.as_ref().filter(|_| awaits_schema))
-            {
+            if let Some(error) = outcome.as_ref().err().or(self.schema_failure.as_ref().filter(|_| awaits_schema)) {
                 stream.fail(error.clone());
             } else if awaits_schema && !std::mem::replace(&mut stream.awaits_schema, true) {
                 self.awaiting_schema.push(id);
@@ -32,30 +30,22 @@ impl Session {
     async fn step_all(&mut self, batch: &[DispatcherId]) -> Result<()> {
         let resolved = self.schema_resolved;
         let needs_schema = |stream: &Stream| {
-            matches!(stream.state, State::Opening | State::Reloading)
-                && stream.schema_ts() <= resolved
+            matches!(stream.state, State::Opening | State::Reloading) && stream.schema_ts() <= resolved
         };
         let (ids, tables) = self.select(batch, needs_schema);
         if !ids.is_empty() {
             for (id, schema) in ids.iter().zip(self.shared.schemas.table_schemas(&tables).await?) {
-                self.outbox.extend(
-                    self.streams.get_mut(id).and_then(|stream| stream.handle_schema(schema)),
-                );
+                self.outbox.extend(self.streams.get_mut(id).and_then(|stream| stream.handle_schema(schema)));
             }
         }
 
         let (ids, tables) = self.select(batch, |stream| stream.state == State::Flowing);
         if !ids.is_empty() {
-            let ddls =
-                self.shared.schemas.next_ddls(&self.status.changefeed.filter, &tables).await?;
+            let ddls = self.shared.schemas.next_ddls(&self.status.changefeed.filter, &tables).await?;
             // Streams are woken by the resolved ts that the session has seen, so they must not go by a later one.
             let resolved = resolved.min(ddls.resolved);
             for (id, ddl) in ids.iter().zip(ddls.next) {
-                match self
-                    .streams
-                    .get_mut(id)
-                    .map(|stream| stream.step(ddl, resolved, &self.status))
-                {
+                match self.streams.get_mut(id).map(|stream| stream.step(ddl, resolved, &self.status)) {
                     Some(Step::Send(event)) => self.outbox.push(event),
                     Some(Step::Scan(task)) => self.scans.push(task),
                     Some(Step::Wait) | None => {}
@@ -70,8 +60,7 @@ impl Session {
         batch: &[DispatcherId],
         wanted: impl Fn(&Stream) -> bool,
     ) -> (Vec<DispatcherId>, Vec<(TableId, Ts)>) {
-        let streams =
-            batch.iter().filter_map(|id| self.streams.get(id)).filter(|stream| wanted(stream));
+        let streams = batch.iter().filter_map(|id| self.streams.get(id)).filter(|stream| wanted(stream));
         streams.map(|stream| (stream.id, (stream.table, stream.schema_ts()))).unzip()
     }
 }

@@ -15,33 +15,25 @@ impl Session {
             Some(schema) => format!("table {}", schema.name()),
             None => format!("table {}", stream.table),
         };
-        let is_schema_behind =
-            stream.state == State::Opening || self.schema_resolved <= stream.stored;
+        let is_schema_behind = stream.state == State::Opening || self.schema_resolved <= stream.stored;
         let blocker = match stream.reader() {
             _ if stream.state == State::Scanning && self.scans.is_out_of_memory() => {
-                local(BlockerKind::Memory, "the sink to take the rows that fill the memory quota")
-                    .on_behalf_of(table)
+                local(BlockerKind::Memory, "the sink to take the rows that fill the memory quota").on_behalf_of(table)
             }
             _ if stream.state == State::Scanning => {
                 local(BlockerKind::Backlog, "a scan of stored changes").on_behalf_of(table)
             }
             Some(reader) if !is_schema_behind => {
                 let blocker = self.shared.store.blocker(reader).await;
-                blocker
-                    .unwrap_or_else(|| local(BlockerKind::Region, "a resolved ts"))
-                    .on_behalf_of(table)
+                blocker.unwrap_or_else(|| local(BlockerKind::Region, "a resolved ts")).on_behalf_of(table)
             }
             _ => {
                 let blocker = self.shared.schemas.blocker().await;
-                blocker
-                    .unwrap_or_else(|| local(BlockerKind::Region, "a resolved ts"))
-                    .on_behalf_of("the DDL stream")
+                blocker.unwrap_or_else(|| local(BlockerKind::Region, "a resolved ts")).on_behalf_of("the DDL stream")
             }
         };
-        if let Some(event) = self
-            .streams
-            .get_mut(&id)
-            .map(|stream| stream.unnumbered(Event::Blocked(Box::new(blocker))))
+        if let Some(event) =
+            self.streams.get_mut(&id).map(|stream| stream.unnumbered(Event::Blocked(Box::new(blocker))))
         {
             self.answer(event);
         }

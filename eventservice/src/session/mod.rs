@@ -9,9 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use tiderace_common::{
-    DispatcherId, Error, HistoryPin, ReadProgress, ReaderId, Request, Result, StreamEvent, Ts,
-};
+use tiderace_common::{DispatcherId, Error, HistoryPin, ReadProgress, ReaderId, Request, Result, StreamEvent, Ts};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
@@ -140,8 +138,7 @@ impl Session {
     fn handle_news(&mut self, news: News) {
         self.handle_progress(news.progress);
         for (reader, error) in news.failures {
-            if let Some(stream) = self.readers.get(&reader).and_then(|id| self.streams.get_mut(id))
-            {
+            if let Some(stream) = self.readers.get(&reader).and_then(|id| self.streams.get_mut(id)) {
                 stream.fail(error);
                 self.ready.push(stream);
             }
@@ -150,9 +147,7 @@ impl Session {
 
     fn handle_progress(&mut self, progress: Vec<ReadProgress>) {
         for progress in progress {
-            if let Some(stream) =
-                self.readers.get(&progress.reader).and_then(|id| self.streams.get_mut(id))
-            {
+            if let Some(stream) = self.readers.get(&progress.reader).and_then(|id| self.streams.get_mut(id)) {
                 stream.handle_progress(progress);
                 self.ready.push(stream);
             }
@@ -161,9 +156,7 @@ impl Session {
 
     fn handle_scanned(&mut self, outcomes: Vec<(Task, Outcome)>) {
         for (task, outcome) in outcomes {
-            if let Some(stream) =
-                self.streams.get_mut(&task.dispatcher).filter(|stream| stream.awaits(&task))
-            {
+            if let Some(stream) = self.streams.get_mut(&task.dispatcher).filter(|stream| stream.awaits(&task)) {
                 self.outbox.extend(stream.handle_scanned(outcome));
                 self.ready.push(stream);
             }

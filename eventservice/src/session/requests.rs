@@ -1,8 +1,7 @@
 //! What dispatchers ask of a session. Nothing here waits for a scan, the upstream or the reader of events.
 
 use tiderace_common::{
-    DispatcherId, Error, Event, Position, Reader, Request, Result, Span, StreamEpoch, StreamEvent,
-    Ts,
+    DispatcherId, Error, Event, Position, Reader, Request, Result, Span, StreamEpoch, StreamEvent, Ts,
 };
 
 use super::{BATCH, Session};
@@ -14,9 +13,7 @@ impl Session {
         for (id, request) in requests {
             let Some(stream) = self.streams.get_mut(&id) else {
                 match request {
-                    Request::Register { span, from } => {
-                        readers.extend(self.register(id, span, from).await)
-                    }
+                    Request::Register { span, from } => readers.extend(self.register(id, span, from).await),
                     Request::Reset { epoch, .. } | Request::Heartbeat { epoch, .. } => {
                         self.refuse(id, epoch, Event::Unknown)
                     }
@@ -30,9 +27,7 @@ impl Session {
                     let ready = stream.unnumbered(Event::Ready(stream.registration));
                     self.answer(ready);
                 }
-                Request::Reset { registration, epoch, .. }
-                    if registration != stream.registration =>
-                {
+                Request::Reset { registration, epoch, .. } if registration != stream.registration => {
                     self.refuse(id, epoch, Event::Unknown);
                 }
                 Request::Reset { epoch, from, .. } if epoch > stream.epoch => {
@@ -50,12 +45,8 @@ impl Session {
                     if stream.handle_flushed(flushed) {
                         self.ready.push(stream);
                     }
-                    released.extend(
-                        stream
-                            .reader()
-                            .filter(|_| stream.released.ts > before)
-                            .zip(Some(stream.released.ts)),
-                    );
+                    released
+                        .extend(stream.reader().filter(|_| stream.released.ts > before).zip(Some(stream.released.ts)));
                 }
                 Request::Explain => self.explain(id).await,
                 Request::Remove => removed.push(id),
@@ -99,8 +90,7 @@ impl Session {
         match self.shared.store.register(readers, self.inbox.clone()).await {
             Ok(progress) => self.handle_progress(progress),
             Err(error) => {
-                let dispatchers =
-                    ids.iter().filter_map(|reader| self.readers.remove(reader)).collect();
+                let dispatchers = ids.iter().filter_map(|reader| self.readers.remove(reader)).collect();
                 self.refuse_registrations(dispatchers, &error);
             }
         }

@@ -8,12 +8,9 @@ use crate::world::{Client, World, change, changefeed};
 
 /// Row 1 has a sound checksum, and row 2 has row 1's.
 fn broker() -> EventBroker {
-    let mut changes =
-        vec![change((2, 3), 1, None, Some((10, 0))), change((4, 5), 2, None, Some((20, 0)))];
+    let mut changes = vec![change((2, 3), 1, None, Some((10, 0))), change((4, 5), 2, None, Some((20, 0)))];
     let key = changes[0].key.clone();
-    changes
-        .iter_mut()
-        .for_each(|change| change.value = with_checksum(change.value.to_vec(), &key).into());
+    changes.iter_mut().for_each(|change| change.value = with_checksum(change.value.to_vec(), &key).into());
     World::new(changes, 50).broker(2, 1 << 20).1
 }
 
@@ -27,17 +24,14 @@ async fn assert_checked_as(client: &mut Client, integrity: Integrity) {
     let outcome = loop {
         match client.next().await.event {
             Event::Rows(rows) => {
-                break Ok(rows
-                    .rows
-                    .iter()
-                    .map(|row| (row.checksum().is_some(), row.is_corrupt()))
-                    .collect::<Vec<_>>());
+                break Ok(rows.rows.iter().map(|row| (row.checksum().is_some(), row.is_corrupt())).collect::<Vec<_>>());
             }
             Event::Failed(error) => break Err(error),
             _ => {}
         }
     };
-    let message = "the row of `shop`.`item` with key 7480000000000000645f728000000000000002, committed at 5: checksum mismatch";
+    let message =
+        "the row of `shop`.`item` with key 7480000000000000645f728000000000000002, committed at 5: checksum mismatch";
     let expected = match integrity {
         Integrity::Off => Ok(vec![(false, false), (false, false)]),
         Integrity::Warn => Ok(vec![(true, false), (true, true)]),
@@ -48,8 +42,7 @@ async fn assert_checked_as(client: &mut Client, integrity: Integrity) {
 
 #[tokio::test(start_paused = true)]
 async fn each_changefeed_checks_under_its_own_settings_in_any_order_of_registration() {
-    let settings =
-        [("off", Integrity::Off), ("warn", Integrity::Warn), ("error", Integrity::Error)];
+    let settings = [("off", Integrity::Off), ("warn", Integrity::Warn), ("error", Integrity::Error)];
     for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
         let (broker, mut clients) = (broker(), Vec::new());
         for (name, integrity) in order.map(|index| settings[index]) {
@@ -82,5 +75,7 @@ async fn malformed_row_is_named_by_table_key_and_ts() {
             break error.to_string();
         }
     };
-    assert!(error.starts_with("the row of `shop`.`item` with key 7480000000000000645f728000000000000001, committed at 3: malformed"));
+    assert!(error.starts_with(
+        "the row of `shop`.`item` with key 7480000000000000645f728000000000000001, committed at 3: malformed"
+    ));
 }

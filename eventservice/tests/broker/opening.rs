@@ -14,10 +14,7 @@ async fn reset_is_answered_at_once_though_the_event_store_never_notifies() {
     // The last reset goes to where the stream already is, so there is nothing new to resolve.
     for (epoch, from) in [(2, 10), (3, 50), (4, 50)] {
         let resolved = client.next().await;
-        assert!(
-            matches!(resolved, StreamEvent { sequence: 1, event: Event::Resolved(Ts(50)), .. }),
-            "{resolved:?}"
-        );
+        assert!(matches!(resolved, StreamEvent { sequence: 1, event: Event::Resolved(Ts(50)), .. }), "{resolved:?}");
         client.reset(epoch, Position::ddl(Ts(from)).into()).await;
     }
     assert!(matches!(client.next().await.event, Event::Resolved(Ts(50))));
@@ -35,30 +32,20 @@ async fn with_every_scan_worker_busy_100_000_resets_get_their_handshake_and_thei
 
     let mut client = Client::connect(&broker, changefeed("many")).await;
     let from = Position::ddl(Ts(1));
-    let register =
-        |id| (DispatcherId(id as u64), Request::Register { span: Span::whole(TABLE), from });
+    let register = |id| (DispatcherId(id as u64), Request::Register { span: Span::whole(TABLE), from });
     client.connection.requests.send((0..COUNT).map(register).collect()).await.unwrap();
     let mut resets = Vec::new();
-    while let Some(StreamEvent { dispatcher, event: Event::Ready(registration), .. }) =
-        client.try_next().await
-    {
-        resets.push((
-            dispatcher,
-            Request::Reset { registration, epoch: StreamEpoch(1), from: from.into() },
-        ));
+    while let Some(StreamEvent { dispatcher, event: Event::Ready(registration), .. }) = client.try_next().await {
+        resets.push((dispatcher, Request::Reset { registration, epoch: StreamEpoch(1), from: from.into() }));
     }
     // No event is read meanwhile, and there are far more batches than either queue holds.
     for batch in resets.chunks(100) {
-        let sent = tokio::time::timeout(
-            Duration::from_millis(1),
-            client.connection.requests.send(batch.to_vec()),
-        );
+        let sent = tokio::time::timeout(Duration::from_millis(1), client.connection.requests.send(batch.to_vec()));
         sent.await.expect("the broker takes requests").unwrap();
     }
     let mut handshakes = vec![0; COUNT];
     while let Some(event) = client.try_next().await {
-        handshakes[event.dispatcher.0 as usize] +=
-            usize::from(matches!(event.event, Event::Handshake(_)));
+        handshakes[event.dispatcher.0 as usize] += usize::from(matches!(event.event, Event::Handshake(_)));
     }
     assert!(handshakes.iter().all(|count| *count == 1));
     assert_eq!(world.log.lock().scans_begun, 1, "the only worker is still busy");
@@ -73,16 +60,12 @@ async fn with_every_scan_worker_busy_100_000_resets_get_their_handshake_and_thei
 
 #[tokio::test(start_paused = true)]
 async fn nothing_flows_before_a_reset_and_ready_is_repeated() {
-    let (_, broker) =
-        World::new(vec![change((5, 6), 1, None, Some((1, 1)))], 50).broker(1, 1 << 20);
+    let (_, broker) = World::new(vec![change((5, 6), 1, None, Some((1, 1)))], 50).broker(1, 1 << 20);
     let mut client = Client::connect(&broker, changefeed("a")).await;
     client.register().await;
     assert!(client.try_next().await.is_none());
     let repeated = client.connection.events.recv().await.unwrap();
-    assert!(matches!(
-        repeated[..],
-        [StreamEvent { epoch: StreamEpoch(0), event: Event::Ready(_), .. }]
-    ));
+    assert!(matches!(repeated[..], [StreamEvent { epoch: StreamEpoch(0), event: Event::Ready(_), .. }]));
 }
 
 #[tokio::test(start_paused = true)]
@@ -91,33 +74,18 @@ async fn reset_of_an_old_epoch_is_ignored_and_of_another_registration_refused() 
     let mut client = Client::open(&broker, changefeed("a")).await;
     client.next().await;
     let from = Cursor::from(Position::ddl(Ts(1)));
-    client
-        .send(Request::Reset {
-            registration: client.registration,
-            epoch: StreamEpoch(1),
-            from: from.clone(),
-        })
-        .await;
+    client.send(Request::Reset { registration: client.registration, epoch: StreamEpoch(1), from: from.clone() }).await;
     assert!(client.try_next().await.is_none());
-    client
-        .send(Request::Reset { registration: Registration(99), epoch: StreamEpoch(7), from })
-        .await;
-    assert!(matches!(
-        client.next().await,
-        StreamEvent { epoch: StreamEpoch(7), event: Event::Unknown, .. }
-    ));
+    client.send(Request::Reset { registration: Registration(99), epoch: StreamEpoch(7), from }).await;
+    assert!(matches!(client.next().await, StreamEvent { epoch: StreamEpoch(7), event: Event::Unknown, .. }));
 }
 
 #[tokio::test(start_paused = true)]
 async fn registration_is_all_or_nothing() {
     let (world, broker) = World::new(vec![], 50).broker(1, 1 << 20);
     let mut client = Client::connect(&broker, changefeed("a")).await;
-    client
-        .send(Request::Register { span: Span::whole(TABLE), from: Position::ddl(Ts::ZERO) })
-        .await;
-    assert!(
-        matches!(client.next().await.event, Event::Failed(error) if error.kind() == ErrorKind::Collected)
-    );
+    client.send(Request::Register { span: Span::whole(TABLE), from: Position::ddl(Ts::ZERO) }).await;
+    assert!(matches!(client.next().await.event, Event::Failed(error) if error.kind() == ErrorKind::Collected));
 
     world.log.lock().failing_registrations = 1;
     client.send(Request::Register { span: Span::whole(TABLE), from: Position::ddl(Ts(1)) }).await;
@@ -133,12 +101,7 @@ async fn heartbeat_releases_only_what_its_epoch_has_delivered() {
     let mut client = Client::open(&broker, changefeed("a")).await;
     client.reset(2, Position::ddl(Ts(1)).into()).await;
     for (epoch, flushed) in [(1, 40), (2, 30), (2, 90)] {
-        client
-            .send(Request::Heartbeat {
-                epoch: StreamEpoch(epoch),
-                flushed: Position::ddl(Ts(flushed)),
-            })
-            .await;
+        client.send(Request::Heartbeat { epoch: StreamEpoch(epoch), flushed: Position::ddl(Ts(flushed)) }).await;
     }
     while client.try_next().await.is_some() {}
     assert_eq!(world.log.lock().released, [Ts(30), Ts(50)]);
@@ -148,10 +111,7 @@ async fn heartbeat_releases_only_what_its_epoch_has_delivered() {
 async fn silent_dispatcher_expires_and_is_then_told_so() {
     let (world, broker) = World::new(vec![], 50).broker(1, 1 << 20);
     let mut client = Client::open(&broker, changefeed("a")).await;
-    while tokio::time::timeout(Duration::from_secs(10), client.connection.events.recv())
-        .await
-        .is_ok()
-    {}
+    while tokio::time::timeout(Duration::from_secs(10), client.connection.events.recv()).await.is_ok() {}
     assert_eq!(world.log.lock().unregistered, 1);
     client.send(Request::Heartbeat { epoch: StreamEpoch(1), flushed: Position::ddl(Ts(1)) }).await;
     let answer = client.connection.events.recv().await.unwrap();
@@ -166,9 +126,7 @@ async fn stream_follows_the_slower_store_and_names_it() {
     let (reader, listener) = world.log.lock().listeners[0].clone();
     listener.advanced(&[ReadProgress { reader, resolved: Ts(70), last_commit: Ts::ZERO }]);
     client.send(Request::Explain).await;
-    assert!(
-        matches!(client.next().await.event, Event::Blocked(blocker) if blocker.what.contains("the DDL stream"))
-    );
+    assert!(matches!(client.next().await.event, Event::Blocked(blocker) if blocker.what.contains("the DDL stream")));
 
     world.schema_resolved.send_replace(Ts(90));
     assert!(matches!(client.next().await.event, Event::Resolved(Ts(70))));
@@ -178,7 +136,5 @@ async fn stream_follows_the_slower_store_and_names_it() {
     );
 
     listener.failed(reader, Error::unavailable("damaged segment"));
-    assert!(
-        matches!(client.next().await.event, Event::Failed(error) if error.to_string() == "damaged segment")
-    );
+    assert!(matches!(client.next().await.event, Event::Failed(error) if error.to_string() == "damaged segment"));
 }

@@ -30,22 +30,8 @@ fn world() -> World {
     world
 }
 
-const EXPECTED: [&str; 14] = [
-    "+10",
-    "-40",
-    "-10",
-    "-20",
-    "~30",
-    "+40",
-    "+20",
-    "+10",
-    "-60",
-    "+61",
-    "ddl",
-    "syncpoint",
-    "+70 new",
-    "resolved",
-];
+const EXPECTED: [&str; 14] =
+    ["+10", "-40", "-10", "-20", "~30", "+40", "+20", "+10", "-60", "+61", "ddl", "syncpoint", "+70 new", "resolved"];
 
 fn describe(rows: &RowBatch) -> Vec<String> {
     let code = |row: Row<'_>| match row.get(1) {
@@ -53,15 +39,10 @@ fn describe(rows: &RowBatch) -> Vec<String> {
         other => panic!("{other:?}"),
     };
     let version = if rows.schema().version() == Ts(T) { " new" } else { "" };
-    let describe =
-        |change: tiderace_common::rows::RowChange<'_>| match (change.before(), change.after()) {
-            (Some(before), None) => format!("-{}{version}", code(before)),
-            (before, after) => format!(
-                "{}{}{version}",
-                if before.is_some() { "~" } else { "+" },
-                code(after.unwrap())
-            ),
-        };
+    let describe = |change: tiderace_common::rows::RowChange<'_>| match (change.before(), change.after()) {
+        (Some(before), None) => format!("-{}{version}", code(before)),
+        (before, after) => format!("{}{}{version}", if before.is_some() { "~" } else { "+" }, code(after.unwrap())),
+    };
     rows.iter().map(describe).collect()
 }
 
@@ -106,9 +87,7 @@ async fn read(scan_bytes: usize, atomicity: Atomicity, reset_after_each: bool) -
             (epoch, sequence) = (epoch + 1, 1);
             client.reset(epoch, cursor).await;
         } else {
-            client
-                .send(Request::Heartbeat { epoch: StreamEpoch(epoch), flushed: cursor.position })
-                .await;
+            client.send(Request::Heartbeat { epoch: StreamEpoch(epoch), flushed: cursor.position }).await;
         }
     }
     assert_eq!(promised, Ts(T + 5));
@@ -120,18 +99,10 @@ async fn read(scan_bytes: usize, atomicity: Atomicity, reset_after_each: bool) -
 async fn output_is_the_same_for_every_scan_size_and_across_resets() {
     for scan_bytes in (1..500).step_by(7).chain([1 << 20]) {
         for reset_after_each in [false, true] {
-            assert_eq!(
-                read(scan_bytes, Atomicity::None, reset_after_each).await.concat(),
-                EXPECTED,
-                "{scan_bytes}"
-            );
+            assert_eq!(read(scan_bytes, Atomicity::None, reset_after_each).await.concat(), EXPECTED, "{scan_bytes}");
         }
     }
-    assert_eq!(
-        read(1, Atomicity::None, false).await.len(),
-        EXPECTED.len(),
-        "a small scan cuts between all rows"
-    );
+    assert_eq!(read(1, Atomicity::None, false).await.len(), EXPECTED.len(), "a small scan cuts between all rows");
 }
 
 #[tokio::test(start_paused = true)]
@@ -155,13 +126,9 @@ async fn rows_wait_in_the_store_while_the_quota_is_held_and_hold_up_no_other_cha
     while let Some(next) = client.try_next().await {
         held.extend(if let Event::Rows(rows) = next.event { Some(rows) } else { None });
     }
-    assert!(
-        (4096..=2 * 8192).contains(&held.iter().map(|rows| rows.memory.bytes()).sum::<usize>())
-    );
+    assert!((4096..=2 * 8192).contains(&held.iter().map(|rows| rows.memory.bytes()).sum::<usize>()));
     client.send(Request::Explain).await;
-    assert!(
-        matches!(client.next().await.event, Event::Blocked(blocker) if blocker.kind == BlockerKind::Memory)
-    );
+    assert!(matches!(client.next().await.event, Event::Blocked(blocker) if blocker.kind == BlockerKind::Memory));
 
     let held_rows: usize = held.iter().map(|rows| rows.rows.len()).sum();
     assert_eq!(count_rows(&mut Client::open(&broker, changefeed("other")).await).await, 1000);

@@ -39,12 +39,7 @@ pub(crate) struct Log {
 }
 
 /// A change to the row `id`, whose images are `(code, note)`.
-pub(crate) fn change(
-    ts: (u64, u64),
-    id: i64,
-    before: Option<(i64, i64)>,
-    after: Option<(i64, i64)>,
-) -> RawChange {
+pub(crate) fn change(ts: (u64, u64), id: i64, before: Option<(i64, i64)>, after: Option<(i64, i64)>) -> RawChange {
     let image = |(code, note)| encode_row(&[(2, Value::Int(code)), (3, Value::Int(note))]);
     let [old_value, value] = [before, after].map(|row| row.map(image).unwrap_or_default().into());
     RawChange {
@@ -77,10 +72,7 @@ impl World {
     pub(crate) fn broker(self, scan_workers: usize, scan_bytes: usize) -> (Arc<Self>, EventBroker) {
         let (world, mut options) = (Arc::new(self), BrokerOptions::default());
         (options.scan_workers, options.scan_bytes) = (scan_workers, scan_bytes);
-        (
-            world.clone(),
-            EventBroker::new(Arc::new(Gated(world.store(), world.clone())), world, options),
-        )
+        (world.clone(), EventBroker::new(Arc::new(Gated(world.store(), world.clone())), world, options))
     }
 
     fn store(self: &Arc<Self>) -> MockEventStore {
@@ -96,21 +88,13 @@ impl World {
             let last_commit = world.changes.last().map_or(Ts::ZERO, |change| change.commit_ts);
             Ok(readers
                 .iter()
-                .map(|reader| ReadProgress {
-                    reader: reader.id,
-                    resolved: world.stored,
-                    last_commit,
-                })
+                .map(|reader| ReadProgress { reader: reader.id, resolved: world.stored, last_commit })
                 .collect())
         });
         let world = self.clone();
         store.expect_scan().returning(move |_, after, until, max_bytes| {
             let (mut page, mut bytes) = (ChangePage::default(), 0);
-            for change in world
-                .changes
-                .iter()
-                .filter(|change| change.sort_key() > after && change.commit_ts <= until)
-            {
+            for change in world.changes.iter().filter(|change| change.sort_key() > after && change.commit_ts <= until) {
                 page.more = bytes >= max_bytes;
                 if page.more {
                     break;
@@ -121,16 +105,10 @@ impl World {
             Ok(page)
         });
         let world = self.clone();
-        store
-            .expect_release()
-            .returning(move |all| world.log.lock().released.extend(all.iter().map(|(_, ts)| ts)));
+        store.expect_release().returning(move |all| world.log.lock().released.extend(all.iter().map(|(_, ts)| ts)));
         let world = self.clone();
-        store
-            .expect_unregister()
-            .returning(move |readers| world.log.lock().unregistered += readers.len());
-        store
-            .expect_blocker()
-            .returning(|_| Some(Blocker::new(BlockerKind::Lock, "a lock", Duration::ZERO)));
+        store.expect_unregister().returning(move |readers| world.log.lock().unregistered += readers.len());
+        store.expect_blocker().returning(|_| Some(Blocker::new(BlockerKind::Lock, "a lock", Duration::ZERO)));
         store
     }
 }
@@ -140,11 +118,7 @@ struct Gated(MockEventStore, Arc<World>);
 
 #[async_trait]
 impl EventStore for Gated {
-    async fn register(
-        &self,
-        readers: Vec<Reader>,
-        listener: Arc<dyn StoreListener>,
-    ) -> Result<Vec<ReadProgress>> {
+    async fn register(&self, readers: Vec<Reader>, listener: Arc<dyn StoreListener>) -> Result<Vec<ReadProgress>> {
         self.0.register(readers, listener).await
     }
     async fn unregister(&self, readers: Vec<ReaderId>) {
@@ -153,13 +127,7 @@ impl EventStore for Gated {
     async fn release(&self, readers: Vec<(ReaderId, Ts)>) {
         self.0.release(readers).await;
     }
-    async fn scan(
-        &self,
-        reader: ReaderId,
-        after: ChangeKey,
-        until: Ts,
-        max_bytes: usize,
-    ) -> Result<ChangePage> {
+    async fn scan(&self, reader: ReaderId, after: ChangeKey, until: Ts, max_bytes: usize) -> Result<ChangePage> {
         self.1.log.lock().scans_begun += 1;
         self.1.scans.acquire().await.unwrap().forget();
         self.0.scan(reader, after, until, max_bytes).await
@@ -181,31 +149,18 @@ impl SchemaStore for World {
         Ok(*self.schema_resolved.subscribe().wait_for(|resolved| *resolved > ts).await.unwrap())
     }
     async fn pin(&self, from: Ts) -> Result<Box<dyn HistoryPin>> {
-        if from == Ts::ZERO {
-            Err(Error::new(ErrorKind::Collected, "collected"))
-        } else {
-            Ok(Box::new(Pin))
-        }
+        if from == Ts::ZERO { Err(Error::new(ErrorKind::Collected, "collected")) } else { Ok(Box::new(Pin)) }
     }
     async fn tables(&self, _: &TableFilter, _: Ts) -> Result<TableSet> {
         Err(Error::invalid("the broker has no use for the table set"))
     }
-    async fn table_schemas(
-        &self,
-        tables: &[(TableId, Ts)],
-    ) -> Result<Vec<Option<Arc<TableSchema>>>> {
-        let table =
-            TableBuilder::new(TABLE.0, "shop", "item").columns(&["id int", "code int", "note int"]);
+    async fn table_schemas(&self, tables: &[(TableId, Ts)]) -> Result<Vec<Option<Arc<TableSchema>>>> {
+        let table = TableBuilder::new(TABLE.0, "shop", "item").columns(&["id int", "code int", "note int"]);
         let table = table.primary_key(&["id"]).unique("code", &["code"]);
         let mut built = std::collections::BTreeMap::new();
         let schema = |(_, at): &(TableId, Ts)| {
             let version = self.ddls.iter().copied().rfind(|ddl| ddl <= at).unwrap_or_default();
-            Some(
-                built
-                    .entry(version)
-                    .or_insert_with(|| table.clone().version(version).build())
-                    .clone(),
-            )
+            Some(built.entry(version).or_insert_with(|| table.clone().version(version).build()).clone())
         };
         Ok(tables.iter().map(schema).collect())
     }
@@ -253,20 +208,12 @@ impl Client {
 
     /// Resets, and reads up to the handshake.
     pub(crate) async fn reset(&mut self, epoch: u64, from: Cursor) {
-        self.send(Request::Reset {
-            registration: self.registration,
-            epoch: StreamEpoch(epoch),
-            from,
-        })
-        .await;
+        self.send(Request::Reset { registration: self.registration, epoch: StreamEpoch(epoch), from }).await;
         let mut first = self.next().await;
         while first.epoch.0 < epoch {
             first = self.next().await;
         }
-        assert!(
-            matches!(first, StreamEvent { sequence: 1, event: Event::Handshake(Some(_)), .. }),
-            "{first:?}"
-        );
+        assert!(matches!(first, StreamEvent { sequence: 1, event: Event::Handshake(Some(_)), .. }), "{first:?}");
     }
 
     pub(crate) async fn send(&self, request: Request) {
@@ -276,8 +223,7 @@ impl Client {
     /// The next event, if it needs no timer: the paused clock moves only once every task waits.
     pub(crate) async fn try_next(&mut self) -> Option<StreamEvent> {
         if self.received.is_empty() {
-            let batch =
-                tokio::time::timeout(Duration::from_millis(1), self.connection.events.recv());
+            let batch = tokio::time::timeout(Duration::from_millis(1), self.connection.events.recv());
             self.received.extend(batch.await.ok()?.unwrap());
         }
         self.received.pop_front()

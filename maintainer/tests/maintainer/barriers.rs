@@ -12,11 +12,7 @@ async fn one_writer_is_chosen_when_all_wait_and_the_rest_pass_when_it_is_done() 
     assert_eq!(rig.waits(1, at(20), &both).await, [(1, Order::Write(at(20)))]);
     let writing = Stage::Writing(Barrier { position: at(20), scope: both.clone() });
     assert_eq!(rig.report(1, at(20).prev(), writing).await, []);
-    assert_eq!(
-        rig.orders_after_a_tick().await,
-        [(1, Order::Write(at(20)))],
-        "the resend draws a lost Done"
-    );
+    assert_eq!(rig.orders_after_a_tick().await, [(1, Order::Write(at(20)))], "the resend draws a lost Done");
 
     assert_eq!(rig.flushed(1, at(20)).await, [(2, Order::Pass(at(20)))]);
     assert_eq!(rig.orders_after_a_tick().await, [(2, Order::Pass(at(20)))]);
@@ -27,15 +23,11 @@ async fn one_writer_is_chosen_when_all_wait_and_the_rest_pass_when_it_is_done() 
 
 #[tokio::test(start_paused = true)]
 async fn global_barrier_waits_for_a_table_created_just_before_it() {
-    let (mut rig, syncpoint) =
-        (Rig::running(&[1], vec![change(20, &[2], &[])]).await, Position::syncpoint(Ts(20)));
+    let (mut rig, syncpoint) = (Rig::running(&[1], vec![change(20, &[2], &[])]).await, Position::syncpoint(Ts(20)));
     rig.waits(1, syncpoint, &Scope::All).await;
     assert_eq!(rig.waits(0, syncpoint, &Scope::All).await, [start(2, 20)]);
     assert_eq!(rig.waits(2, syncpoint, &Scope::All).await, [(0, Order::Write(syncpoint))]);
-    assert_eq!(
-        rig.flushed(0, syncpoint).await,
-        [(1, Order::Pass(syncpoint)), (2, Order::Pass(syncpoint))]
-    );
+    assert_eq!(rig.flushed(0, syncpoint).await, [(1, Order::Pass(syncpoint)), (2, Order::Pass(syncpoint))]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -22,8 +22,7 @@ async fn new_table_holds_the_checkpoint_from_its_creation() {
 async fn report_of_another_epoch_is_ignored() {
     let mut rig = Rig::running(&[], vec![]).await;
     let status = Status { id: rig.owners[&0], flushed: at(500), stage: Stage::Running };
-    rig.send(|reports| (reports.epoch, reports.statuses) = (MaintainerEpoch(4), vec![status]))
-        .await;
+    rig.send(|reports| (reports.epoch, reports.statuses) = (MaintainerEpoch(4), vec![status])).await;
     assert_eq!(rig.checkpoint(), 10);
 }
 
@@ -56,8 +55,7 @@ async fn stall_is_put_down_to_the_table_that_others_wait_for_until_it_ends() {
         asked = rig.orders_after_a_tick().await;
     }
     assert_eq!(asked, [(2, Order::Explain)]);
-    let (id, lock) =
-        (rig.owners[&2], Blocker::new(BlockerKind::Lock, "a lock", Duration::from_secs(9)));
+    let (id, lock) = (rig.owners[&2], Blocker::new(BlockerKind::Lock, "a lock", Duration::from_secs(9)));
     rig.send(|reports| reports.blockers.push((id, lock.clone()))).await;
     assert_eq!(rig.progress.borrow().blocker, Some(lock));
 

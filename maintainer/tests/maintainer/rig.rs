@@ -43,18 +43,13 @@ pub(crate) fn scope(tables: &[i64]) -> Scope {
 }
 
 pub(crate) fn start(table: i64, from: u64) -> (i64, Order) {
-    (
-        table,
-        Order::Start { span: Span::whole(TableId(table)), from: at(from), replay_until: Ts(99) },
-    )
+    (table, Order::Start { span: Span::whole(TableId(table)), from: at(from), replay_until: Ts(99) })
 }
 
 /// A DDL that adds and drops tables.
 pub(crate) fn change(ts: u64, added: &[i64], dropped: &[i64]) -> Arc<DdlEvent> {
-    let mut ddl =
-        DdlEvent::new(Ts(ts), ActionType::TRUNCATE_TABLE, scope(&[&[0], dropped].concat()));
-    [ddl.added, ddl.dropped] =
-        [added, dropped].map(|tables| tables.iter().copied().map(TableId).collect());
+    let mut ddl = DdlEvent::new(Ts(ts), ActionType::TRUNCATE_TABLE, scope(&[&[0], dropped].concat()));
+    [ddl.added, ddl.dropped] = [added, dropped].map(|tables| tables.iter().copied().map(TableId).collect());
     Arc::new(ddl)
 }
 
@@ -62,26 +57,19 @@ impl Rig {
     pub(crate) fn new(tables: &[i64], changes: Vec<Arc<DdlEvent>>) -> Self {
         let mut pd = MockPdClient::new();
         pd.expect_now().returning(|| Ok(Ts(99)));
-        let (mut schemas, replicated) =
-            (MockSchemaStore::new(), tables.iter().copied().map(TableId).collect());
+        let (mut schemas, replicated) = (MockSchemaStore::new(), tables.iter().copied().map(TableId).collect());
         schemas.expect_pin().returning(|_| Ok(Box::new(Pin)));
         schemas.expect_wait_resolved_above().returning(|_| Ok(Ts::MAX));
         schemas.expect_tables().return_once(|_, _| Ok(TableSet { replicated, ineligible: vec![] }));
         schemas.expect_table_changes().returning(move |_, after, until| {
-            Ok(changes
-                .iter()
-                .filter(|ddl| ddl.commit_ts > after && ddl.commit_ts <= until)
-                .cloned()
-                .collect())
+            Ok(changes.iter().filter(|ddl| ddl.commit_ts > after && ddl.commit_ts <= until).cloned().collect())
         });
         let (mut metadata, saved) = (MockMetadataStore::new(), Arc::<Mutex<Vec<_>>>::default());
         let log = saved.clone();
-        metadata.expect_save_checkpoint().withf(|_, epoch, _| *epoch == EPOCH).returning(
-            move |_, _, ts| {
-                log.lock().unwrap().push(ts);
-                Ok(())
-            },
-        );
+        metadata.expect_save_checkpoint().withf(|_, epoch, _| *epoch == EPOCH).returning(move |_, _, ts| {
+            log.lock().unwrap().push(ts);
+            Ok(())
+        });
         let (mut transport, orders, (reports, mailbox)) =
             (MockTransport::new(), Arc::<Mutex<Vec<_>>>::default(), mpsc::channel(9));
         let log = orders.clone();
@@ -100,16 +88,9 @@ impl Rig {
         };
         let mut changefeed = Changefeed::new("feed".parse().unwrap());
         changefeed.target_ts = Some(Ts(TARGET));
-        let ((publisher, progress), stop) =
-            (watch::channel(Progress::default()), CancellationToken::new());
+        let ((publisher, progress), stop) = (watch::channel(Progress::default()), CancellationToken::new());
         let term = Term { epoch: EPOCH, checkpoint: Ts(START) };
-        let maintainer = Maintainer::new(
-            Arc::new(changefeed),
-            term,
-            services,
-            MaintainerOptions::default(),
-            publisher,
-        );
+        let maintainer = Maintainer::new(Arc::new(changefeed), term, services, MaintainerOptions::default(), publisher);
         Self {
             progress,
             saved,
@@ -136,8 +117,7 @@ impl Rig {
         tokio::time::sleep(Duration::from_millis(1)).await;
         let orders = std::mem::take(&mut *self.orders.lock().unwrap());
         let by_table = |(id, order): (DispatcherId, Order)| {
-            let table =
-                self.owners.iter().find(|(_, owner)| **owner == id).map(|(table, _)| *table);
+            let table = self.owners.iter().find(|(_, owner)| **owner == id).map(|(table, _)| *table);
             if let Order::Start { span, .. } = &order {
                 self.owners.insert(span.table().0, id);
                 return (span.table().0, order);
@@ -153,19 +133,13 @@ impl Rig {
     }
 
     pub(crate) async fn send(&mut self, edit: impl FnOnce(&mut Reports)) -> Vec<(i64, Order)> {
-        let mut reports =
-            Reports { epoch: EPOCH, statuses: vec![], blockers: vec![], failure: None };
+        let mut reports = Reports { epoch: EPOCH, statuses: vec![], blockers: vec![], failure: None };
         edit(&mut reports);
         self.reports.send(reports).await.unwrap();
         self.orders().await
     }
 
-    pub(crate) async fn report(
-        &mut self,
-        table: i64,
-        flushed: Position,
-        stage: Stage,
-    ) -> Vec<(i64, Order)> {
+    pub(crate) async fn report(&mut self, table: i64, flushed: Position, stage: Stage) -> Vec<(i64, Order)> {
         let id = self.owners[&table];
         self.send(|reports| reports.statuses.push(Status { id, flushed, stage })).await
     }
@@ -174,18 +148,8 @@ impl Rig {
         self.report(table, flushed, Stage::Running).await
     }
 
-    pub(crate) async fn waits(
-        &mut self,
-        table: i64,
-        position: Position,
-        scope: &Scope,
-    ) -> Vec<(i64, Order)> {
-        self.report(
-            table,
-            position.prev(),
-            Stage::Waiting(Barrier { position, scope: scope.clone() }),
-        )
-        .await
+    pub(crate) async fn waits(&mut self, table: i64, position: Position, scope: &Scope) -> Vec<(i64, Order)> {
+        self.report(table, position.prev(), Stage::Waiting(Barrier { position, scope: scope.clone() })).await
     }
 
     pub(crate) fn checkpoint(&self) -> u64 {

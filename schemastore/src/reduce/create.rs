@@ -31,9 +31,7 @@ impl<'a> Reducer<'a> {
     }
 
     fn text_of(&self, info: &TableInfo, place: usize, count: usize) -> Statement<'a> {
-        let creates = |text: &&Statement<'a>| {
-            text.target().is_some_and(|typed| info.name.matches(&typed.table))
-        };
+        let creates = |text: &&Statement<'a>| text.target().is_some_and(|typed| info.name.matches(&typed.table));
         let in_place = self.texts.get(place);
         let named = in_place.filter(creates).or_else(|| self.texts.iter().find(creates));
         named.or(in_place.filter(|_| self.texts.len() == count)).cloned().unwrap_or_default()
@@ -60,24 +58,17 @@ impl<'a> Reducer<'a> {
         render_for(text, name)
     }
 
-    fn like_source(
-        &self,
-        text: &Statement<'_>,
-        typed: &TypedName,
-        created: &TableName,
-    ) -> TableName {
+    fn like_source(&self, text: &Statement<'_>, typed: &TypedName, created: &TableName) -> TableName {
         let table = typed.table.as_str();
         let mut read = self.job.involving_schema_info.iter().filter(|object| object.mode == 1);
-        let read =
-            read.find(|object| same_name(&object.table, table)).map(|object| &object.database);
+        let read = read.find(|object| same_name(&object.table, table)).map(|object| &object.database);
         if let Some(schema) = typed.schema.as_ref().or(read) {
             return TableName::new(schema.as_str(), table);
         }
         // Older jobs do not say. The session's database was the new table's, unless that had to be qualified.
         let is_own = text.target().is_some_and(|target| target.schema.is_none())
             || self.catalog.named(&created.schema, table).is_some();
-        let mut elsewhere =
-            self.catalog.schema_ids().filter_map(|schema| self.catalog.named_in(schema, table));
+        let mut elsewhere = self.catalog.schema_ids().filter_map(|schema| self.catalog.named_in(schema, table));
         match (!is_own).then(|| (elsewhere.next(), elsewhere.next())) {
             Some((Some(only), None)) => only.name().clone(),
             _ => TableName::new(created.schema.clone(), table),

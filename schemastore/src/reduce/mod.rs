@@ -56,9 +56,7 @@ pub(crate) fn reduce(
     let mut reducer = Reducer { catalog, layouts, job, texts, effect };
     match (shape, reloaded) {
         (_, Some(meta)) => reducer.reload(meta),
-        (Shape::CreateSchema | Shape::DropSchema | Shape::AlterSchema, _) => {
-            reducer.schema(shape)?
-        }
+        (Shape::CreateSchema | Shape::DropSchema | Shape::AlterSchema, _) => reducer.schema(shape)?,
         (Shape::Create, _) => reducer.create()?,
         (Shape::Drop, _) => reducer.drop()?,
         (Shape::Rename, _) => reducer.rename()?,
@@ -72,12 +70,9 @@ pub(crate) fn reduce(
 
 /// TiDB has no action of its own for these two kinds of index, which are replicated though their like are not.
 fn refine(action: ActionType, text: Option<&Statement<'_>>) -> ActionType {
-    let is_unreplicated =
-        action == ActionType::ADD_COLUMNAR_INDEX || classify(action).0 == Shape::Unknown;
+    let is_unreplicated = action == ActionType::ADD_COLUMNAR_INDEX || classify(action).0 == Shape::Unknown;
     match text.filter(|_| is_unreplicated) {
-        Some(text) if text.says("ADD FULLTEXT") || text.says("CREATE FULLTEXT INDEX") => {
-            ADD_FULLTEXT_INDEX
-        }
+        Some(text) if text.says("ADD FULLTEXT") || text.says("CREATE FULLTEXT INDEX") => ADD_FULLTEXT_INDEX,
         Some(text) if text.says("CREATE HYBRID INDEX") => CREATE_HYBRID_INDEX,
         _ => action,
     }
@@ -117,8 +112,7 @@ impl<'a> Reducer<'a> {
         witnesses.retain(|table| seen.insert(table.id()));
         changes.shrink_to_fit();
         statements.shrink_to_fit();
-        (!schemas.is_empty() || !changes.is_empty() || !statements.is_empty())
-            .then_some(self.effect)
+        (!schemas.is_empty() || !changes.is_empty() || !statements.is_empty()).then_some(self.effect)
     }
 
     /// The job's statement, which is empty if it has none.
@@ -127,11 +121,7 @@ impl<'a> Reducer<'a> {
     }
 
     fn table_info(&self) -> Result<&'a TableInfo> {
-        self.job
-            .binlog
-            .table_info
-            .as_ref()
-            .ok_or_else(|| corrupt("the job lacks the table's definition"))
+        self.job.binlog.table_info.as_ref().ok_or_else(|| corrupt("the job lacks the table's definition"))
     }
 
     fn table_infos(&self) -> impl DoubleEndedIterator<Item = &'a TableInfo> + use<'a> {
@@ -175,8 +165,7 @@ impl<'a> Reducer<'a> {
 
     /// Adds a statement on one table, under the name that it has afterwards if it still exists.
     fn state(&mut self, query: String, before: Option<Table>, after: Option<Table>) {
-        let Some(table) = after.as_ref().or(before.as_ref()).filter(|table| is_tracked(table))
-        else {
+        let Some(table) = after.as_ref().or(before.as_ref()).filter(|table| is_tracked(table)) else {
             return;
         };
         let mut statement = DdlStatement::new(table.name().clone(), query);

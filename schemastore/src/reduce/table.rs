@@ -15,8 +15,7 @@ impl Reducer<'_> {
     pub(super) fn alter(&mut self) -> Result<()> {
         let info = self.table_info()?;
         // The snapshot may already have shown the table under its new id.
-        let before =
-            self.catalog.logical(self.job.table_id).or_else(|| self.catalog.logical(info.id));
+        let before = self.catalog.logical(self.job.table_id).or_else(|| self.catalog.logical(info.id));
         let after = self.redefine(before, info)?;
         let mut text = self.text();
         text.name_indexes(self.new_indexes(before, info));
@@ -27,14 +26,10 @@ impl Reducer<'_> {
     fn new_indexes<'i>(&self, before: Option<&Table>, info: &'i TableInfo) -> Vec<NewIndex<'i>> {
         let old = before.map_or(&[][..], |table| table.layout().indexes());
         let added = self.job.added_index_ids();
-        let is_new = |index: &&IndexInfo| {
-            added.contains(&index.id) || old.iter().all(|old| old.id() != index.id)
-        };
-        let mut indexes: Vec<_> =
-            info.indexes.iter().filter(|index| !index.is_primary).filter(is_new).collect();
+        let is_new = |index: &&IndexInfo| added.contains(&index.id) || old.iter().all(|old| old.id() != index.id);
+        let mut indexes: Vec<_> = info.indexes.iter().filter(|index| !index.is_primary).filter(is_new).collect();
         // Changing a column gives its indexes new ids under their old names.
-        indexes
-            .sort_by_key(|index| (old.iter().any(|old| index.name.matches(old.name())), index.id));
+        indexes.sort_by_key(|index| (old.iter().any(|old| index.name.matches(old.name())), index.id));
         indexes.into_iter().map(|index| new_index(info, index)).collect()
     }
 
@@ -59,8 +54,7 @@ impl Reducer<'_> {
         let mut text = self.text();
         let typed = text.exchanged_table();
         let named = || catalog.named_in(self.job.schema_id, &typed.as_ref()?.table);
-        let (plain, before) =
-            (catalog.logical(self.job.table_id).or_else(named), catalog.logical(info.id));
+        let (plain, before) = (catalog.logical(self.job.table_id).or_else(named), catalog.logical(info.id));
         let (Some(plain), Some(before), Some(typed)) = (plain, before, &typed) else {
             self.effect.reach = Reach::Refused("one side of the exchange is unknown");
             return self.swap_partition(plain, before, info).map(drop);
@@ -75,9 +69,7 @@ impl Reducer<'_> {
         let mut statement = DdlStatement::new(name.clone(), render(text));
         statement.other = Some(plain.name().clone());
         (statement.before, statement.after) = (Some(before.clone()), after);
-        self.effect
-            .statements
-            .push(Candidate { statement, subject: Subject::Exchange(plain.clone()) });
+        self.effect.statements.push(Candidate { statement, subject: Subject::Exchange(plain.clone()) });
         Ok(())
     }
 
@@ -104,9 +96,7 @@ impl Reducer<'_> {
 }
 
 pub(super) fn new_index<'i>(table: &'i TableInfo, index: &'i IndexInfo) -> NewIndex<'i> {
-    let is_hidden =
-        |name: &str| table.columns.iter().any(|column| column.hidden && column.name.matches(name));
-    let columns =
-        index.columns.iter().map(|part| Some(part.name.as_str()).filter(|name| !is_hidden(name)));
+    let is_hidden = |name: &str| table.columns.iter().any(|column| column.hidden && column.name.matches(name));
+    let columns = index.columns.iter().map(|part| Some(part.name.as_str()).filter(|name| !is_hidden(name)));
     NewIndex { name: &index.name, unique: index.is_unique, columns: columns.collect() }
 }

@@ -14,10 +14,7 @@ impl Reducer<'_> {
         let Some(info) = &self.job.binlog.table_info else { return Ok(()) };
         let known = self.catalog.logical(info.id);
         if self.job.action == ActionType::REPAIR_TABLE {
-            self.redefine(
-                known.or_else(|| self.catalog.named_in(self.job.schema_id, &info.name)),
-                info,
-            )?;
+            self.redefine(known.or_else(|| self.catalog.named_in(self.job.schema_id, &info.name)), info)?;
         } else if known.is_some() {
             self.redefine(known, info)?;
         }
@@ -29,8 +26,7 @@ impl Reducer<'_> {
         let (catalog, job) = (self.catalog, self.job);
         let mut seen = BTreeSet::new();
         for info in self.table_infos().rev() {
-            let replaced =
-                || catalog.logical(job.table_id).filter(|old| info.name.matches(&old.name().table));
+            let replaced = || catalog.logical(job.table_id).filter(|old| info.name.matches(&old.name().table));
             let before = catalog.logical(info.id).or_else(replaced);
             if !seen.insert(before.map_or(info.id, |table| table.id())) {
                 continue;
@@ -43,9 +39,7 @@ impl Reducer<'_> {
         }
         let locked = job.involving_schema_info.iter().filter(|object| object.mode == 0);
         let locked = locked.filter_map(|object| catalog.named(&object.database, &object.table));
-        for table in
-            locked.chain(catalog.logical(job.table_id)).filter(|table| seen.insert(table.id()))
-        {
+        for table in locked.chain(catalog.logical(job.table_id)).filter(|table| seen.insert(table.id())) {
             self.change(Some(table.clone()), Some(table.clone()));
         }
         Ok(())
@@ -77,6 +71,5 @@ impl Reducer<'_> {
 }
 
 fn reads_alike(one: &Table, other: &Table) -> bool {
-    (one.name(), one.layout(), one.physical_ids())
-        == (other.name(), other.layout(), other.physical_ids())
+    (one.name(), one.layout(), one.physical_ids()) == (other.name(), other.layout(), other.physical_ids())
 }

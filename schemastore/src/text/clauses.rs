@@ -47,9 +47,7 @@ impl Statement<'_> {
 
     fn column_clauses(&mut self, range: Range<usize>) {
         for at in self.outermost(range).collect::<Vec<_>>() {
-            if self.is(at, "AUTO_RANDOM")
-                && !self.follows(at, &["AFTER", "REFERENCES", "CONSTRAINT"])
-            {
+            if self.is(at, "AUTO_RANDOM") && !self.follows(at, &["AFTER", "REFERENCES", "CONSTRAINT"]) {
                 let end = if self.is(at + 1, "(") { self.step(at + 1) } else { at + 1 };
                 self.set_fate(at..end, Fate::Hidden("auto_rand"));
             } else if self.follows(at, &["KEY", "UNIQUE", "CLUSTERED", "NONCLUSTERED"]) {
@@ -109,8 +107,7 @@ impl Statement<'_> {
 
     /// The position of the value, and the feature, of one of the [`OPTIONS`].
     fn tidb_option(&self, at: usize) -> Option<(usize, &'static str)> {
-        let (end, feature) =
-            OPTIONS.iter().find_map(|(name, feature)| Some((self.after(at, name)?, *feature)))?;
+        let (end, feature) = OPTIONS.iter().find_map(|(name, feature)| Some((self.after(at, name)?, *feature)))?;
         let value = self.skip(end, &["="]);
         let token = self.token(value)?;
         let is_literal = matches!(token.kind, TokenKind::String | TokenKind::Number);
@@ -121,8 +118,7 @@ impl Statement<'_> {
     fn ttl_rule_end(&self, at: usize) -> Option<usize> {
         let column = self.skip(self.after(at, "TTL")?, &["="]);
         let amount = self.after(column + 1, "+ INTERVAL")?;
-        let is_unit =
-            |at: &usize| self.token(*at).is_some_and(|token| token.kind == TokenKind::Word);
+        let is_unit = |at: &usize| self.token(*at).is_some_and(|token| token.kind == TokenKind::Word);
         (amount + 1..self.len()).find(is_unit)
     }
 
@@ -133,9 +129,7 @@ impl Statement<'_> {
             return;
         }
         for at in self.outermost(object..self.len()).collect::<Vec<_>>() {
-            if let Some(end) =
-                self.after(at, "IF NOT EXISTS").or_else(|| self.after(at, "IF EXISTS"))
-            {
+            if let Some(end) = self.after(at, "IF NOT EXISTS").or_else(|| self.after(at, "IF EXISTS")) {
                 self.set_fate(at..end, Fate::Hidden(""));
             }
         }
@@ -148,10 +142,8 @@ impl Statement<'_> {
             let mysql_sees = item.clone().any(|at| self.fate(at) == Fate::Kept);
             let tidb_sees = item.clone().any(|at| self.fate(at) != Fate::Removed);
             if index > 0 && !(mysql_saw_one && mysql_sees) {
-                let feature =
-                    if let Fate::Hidden(feature) = self.fate(item.start) { feature } else { "" };
-                let fate =
-                    if tidb_saw_one && tidb_sees { Fate::Hidden(feature) } else { Fate::Removed };
+                let feature = if let Fate::Hidden(feature) = self.fate(item.start) { feature } else { "" };
+                let fate = if tidb_saw_one && tidb_sees { Fate::Hidden(feature) } else { Fate::Removed };
                 self.set_fate(item.start - 1..item.start, fate);
             }
             mysql_saw_one |= mysql_sees;

@@ -44,8 +44,7 @@ impl Statement<'_> {
     }
 
     fn index_clause(&self, range: Range<usize>) -> Option<IndexClause> {
-        let kinds =
-            ["PRIMARY", "FOREIGN", "CHECK", "UNIQUE", "KEY", "INDEX", "FULLTEXT", "SPATIAL"];
+        let kinds = ["PRIMARY", "FOREIGN", "CHECK", "UNIQUE", "KEY", "INDEX", "FULLTEXT", "SPATIAL"];
         let mut start = self.skip(range.start, &["CONSTRAINT"]);
         let mut symbol = None;
         if start > range.start && !self.is_any(start, &kinds) {
@@ -63,10 +62,7 @@ impl Statement<'_> {
             name: name.or(symbol).map(Into::into),
             before_name: at.checked_sub(1)?,
             unique: self.is(start, "UNIQUE"),
-            columns: columns
-                .into_iter()
-                .map(|column| self.name(column.start).map(Into::into))
-                .collect(),
+            columns: columns.into_iter().map(|column| self.name(column.start).map(Into::into)).collect(),
         })
     }
 }

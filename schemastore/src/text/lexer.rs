@@ -10,10 +10,7 @@ pub(super) struct CodeComment<'a> {
     pub(super) end: usize,
 }
 
-pub(super) fn significant_tokens(
-    source: &str,
-    mode: SqlMode,
-) -> Vec<(Token<'_>, Option<CodeComment<'_>>)> {
+pub(super) fn significant_tokens(source: &str, mode: SqlMode) -> Vec<(Token<'_>, Option<CodeComment<'_>>)> {
     let mut tokens = Vec::new();
     let mut open = None;
     for token in sql::tokenize(source, mode) {

@@ -13,16 +13,14 @@ pub(crate) fn same_name(a: &str, b: &str) -> bool {
 impl TypedName {
     /// Whether it can stand for `schema.table`.
     pub(crate) fn fits(&self, schema: &str, table: &str) -> bool {
-        same_name(&self.table, table)
-            && self.schema.as_ref().is_none_or(|typed| same_name(typed, schema))
+        same_name(&self.table, table) && self.schema.as_ref().is_none_or(|typed| same_name(typed, schema))
     }
 }
 
 impl Statement<'_> {
     /// Makes `typed` mean `name` under the default database `default`, also on a server where case matters.
     pub(crate) fn pin_name(&mut self, typed: &TypedName, default: &str, name: &TableName) {
-        if typed.table == *name.table && typed.schema.as_deref().unwrap_or(default) == &*name.schema
-        {
+        if typed.table == *name.table && typed.schema.as_deref().unwrap_or(default) == &*name.schema {
             return;
         }
         if typed.schema.is_some() {
@@ -43,10 +41,7 @@ impl Statement<'_> {
         let target = self.target()?;
         if self.is(0, "ALTER") {
             let rename = self.find(target.tokens.end..self.len(), "RENAME")?;
-            return Some(vec![(
-                target,
-                self.table_name(self.skip(rename + 1, &["TO", "AS", "="]))?,
-            )]);
+            return Some(vec![(target, self.table_name(self.skip(rename + 1, &["TO", "AS", "="]))?)]);
         }
         let pairs = self.items(target.tokens.start..self.len()).into_iter().map(|pair| {
             let old = self.table_name(pair.start)?;

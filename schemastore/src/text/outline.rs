@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use super::statement::{Statement, TypedName};
 
-const INDEX_WORDS: [&str; 7] =
-    ["CONSTRAINT", "PRIMARY", "UNIQUE", "KEY", "INDEX", "FULLTEXT", "SPATIAL"];
+const INDEX_WORDS: [&str; 7] = ["CONSTRAINT", "PRIMARY", "UNIQUE", "KEY", "INDEX", "FULLTEXT", "SPATIAL"];
 
 /// A run of tokens with one role.
 pub(super) enum Part {
@@ -57,16 +56,12 @@ impl Statement<'_> {
         } else if self.is(0, "CREATE") && self.is(object, "INDEX") {
             outline.parts.push(Part::Index(1..end));
         } else if self.is(0, "CREATE") && self.is(object, "TABLE") && self.is(body, "(") {
-            outline
-                .parts
-                .extend(self.group_items(body).into_iter().map(|item| self.definition(item)));
+            outline.parts.extend(self.group_items(body).into_iter().map(|item| self.definition(item)));
             outline.list = self.items(self.step(body)..end);
             outline.parts.extend(outline.list.iter().cloned().map(Part::Options));
         } else if self.is(0, "ALTER") && self.is(object, "TABLE") {
             outline.list = self.items(body..end);
-            outline
-                .parts
-                .extend(outline.list.iter().flat_map(|item| self.alteration(item.clone())));
+            outline.parts.extend(outline.list.iter().flat_map(|item| self.alteration(item.clone())));
         }
         outline
     }
@@ -74,8 +69,7 @@ impl Statement<'_> {
     fn definition(&self, item: Range<usize>) -> Part {
         let start = item.start;
         // These two are not reserved, so they can also name a column.
-        let is_columnar =
-            self.is_any(start, &["VECTOR", "COLUMNAR"]) && self.is(start + 1, "INDEX");
+        let is_columnar = self.is_any(start, &["VECTOR", "COLUMNAR"]) && self.is(start + 1, "INDEX");
         if self.is_any(start, &INDEX_WORDS) || is_columnar {
             Part::Index(item)
         } else {

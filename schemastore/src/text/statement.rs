@@ -53,17 +53,9 @@ impl<'a> Statement<'a> {
         for (token, within) in significant_tokens(source, sql_mode) {
             if token.text == ";" {
                 let start = within.map_or(token.range().end, |comment| comment.end);
-                statements.push(std::mem::replace(
-                    &mut current,
-                    Self { source, start, slots: Vec::new() },
-                ));
+                statements.push(std::mem::replace(&mut current, Self { source, start, slots: Vec::new() }));
             } else {
-                current.slots.push(Slot {
-                    token,
-                    within,
-                    fate: Fate::Kept,
-                    text: token.text.into(),
-                });
+                current.slots.push(Slot { token, within, fate: Fate::Kept, text: token.text.into() });
             }
         }
         statements.push(current);
@@ -125,8 +117,7 @@ impl<'a> Statement<'a> {
 
     /// The positions in `range` that are not inside parentheses.
     pub(super) fn outermost(&self, range: Range<usize>) -> impl Iterator<Item = usize> {
-        std::iter::successors(Some(range.start), |at| Some(self.step(*at)))
-            .take_while(move |at| *at < range.end)
+        std::iter::successors(Some(range.start), |at| Some(self.step(*at))).take_while(move |at| *at < range.end)
     }
 
     /// The position of the first `phrase` outside parentheses.
@@ -153,11 +144,7 @@ impl<'a> Statement<'a> {
     pub(super) fn table_name(&self, at: usize) -> Option<TypedName> {
         let first = self.name(at)?.into_owned();
         Some(if self.is(at + 1, ".") {
-            TypedName {
-                schema: Some(first),
-                table: self.name(at + 2)?.into_owned(),
-                tokens: at..at + 3,
-            }
+            TypedName { schema: Some(first), table: self.name(at + 2)?.into_owned(), tokens: at..at + 3 }
         } else {
             TypedName { schema: None, table: first, tokens: at..at + 1 }
         })
@@ -211,11 +198,7 @@ impl<'a> Statement<'a> {
             match (first.fate, within) {
                 (Fate::Kept, _) => self.write_run(run, &mut out),
                 // Keeps the neighbours apart, and leaves a line comment its line break.
-                (Fate::Removed, _)
-                    if !typed(end..self.source.len()).starts_with([' ', ',', ')']) =>
-                {
-                    out += " "
-                }
+                (Fate::Removed, _) if !typed(end..self.source.len()).starts_with([' ', ',', ')']) => out += " ",
                 (Fate::Removed, _) => out.truncate(out.trim_end_matches(' ').len()),
                 (Fate::Hidden(feature), None) => self.write_hidden(run, feature, &mut out),
                 // Comments do not nest.
@@ -241,9 +224,7 @@ impl<'a> Statement<'a> {
     fn write_run(&self, run: &[Slot<'_>], out: &mut String) {
         let mut previous_end = None;
         for slot in run {
-            let gap = previous_end
-                .and_then(|end| self.source.get(end..slot.token.start))
-                .unwrap_or_default();
+            let gap = previous_end.and_then(|end| self.source.get(end..slot.token.start)).unwrap_or_default();
             *out += if slot.fate == Fate::Kept || gap.trim().is_empty() { gap } else { " " };
             *out += &slot.text;
             previous_end = Some(slot.token.range().end);

@@ -16,11 +16,7 @@ fn rewrite(sql: &str, sql_mode: u64, edit: impl Fn(&mut Statement<'_>)) -> Vec<S
 #[track_caller]
 fn check(sql: &str, expected: &str) {
     assert_eq!(rewrite(sql, 0, |_| ()), [expected]);
-    assert_eq!(
-        rewrite(expected, 0, |_| ()),
-        [expected],
-        "a second cluster in a chain changes nothing"
-    );
+    assert_eq!(rewrite(expected, 0, |_| ()), [expected], "a second cluster in a chain changes nothing");
 }
 
 #[test]
@@ -42,11 +38,8 @@ fn text_that_needs_no_change_stays_as_typed() {
 fn quotes_follow_the_sql_mode() {
     assert_eq!(rewrite(r"ALTER TABLE t COMMENT 'a\'; b'", 0, |_| ()).len(), 1);
     assert_eq!(rewrite(r"ALTER TABLE t COMMENT 'a\'; b'", 1 << 20, |_| ()).len(), 2);
-    let target = |mode| {
-        Statement::split(r#"ALTER TABLE "a""b" ADD c INT"#, SqlMode(mode))[0]
-            .target()
-            .map(|name| name.table)
-    };
+    let target =
+        |mode| Statement::split(r#"ALTER TABLE "a""b" ADD c INT"#, SqlMode(mode))[0].target().map(|name| name.table);
     assert_eq!((target(4), target(0)), (Some("a\"b".to_owned()), None));
 }
 
@@ -66,10 +59,7 @@ fn bare_tidb_clauses_go_into_comments() {
         "CREATE INDEX IF NOT EXISTS i ON t (a) GLOBAL",
         "CREATE INDEX /*T! IF NOT EXISTS */ i ON t (a) /*T![global_index] GLOBAL */",
     );
-    check(
-        "ALTER TABLE t FORCE AUTO_INCREMENT = 3",
-        "ALTER TABLE t /*T![force_inc] FORCE */ AUTO_INCREMENT = 3",
-    );
+    check("ALTER TABLE t FORCE AUTO_INCREMENT = 3", "ALTER TABLE t /*T![force_inc] FORCE */ AUTO_INCREMENT = 3");
     check(
         "CREATE TABLE t (a INT) /*!90000 SHARD_ROW_ID_BITS=4 */",
         "CREATE TABLE t (a INT) /*!90000 */ /*T! SHARD_ROW_ID_BITS=4 */",
@@ -97,14 +87,8 @@ fn name_cannot_end_the_comment_that_would_hide_it() {
 
 #[test]
 fn placement_is_removed() {
-    check(
-        "CREATE DATABASE d DEFAULT PLACEMENT POLICY = p CHARSET utf8",
-        "CREATE DATABASE d CHARSET utf8",
-    );
-    check(
-        "CREATE TABLE t (a INT) /*T![placement] PLACEMENT POLICY=`p` */",
-        "CREATE TABLE t (a INT)",
-    );
+    check("CREATE DATABASE d DEFAULT PLACEMENT POLICY = p CHARSET utf8", "CREATE DATABASE d CHARSET utf8");
+    check("CREATE TABLE t (a INT) /*T![placement] PLACEMENT POLICY=`p` */", "CREATE TABLE t (a INT)");
     check("ALTER TABLE t PLACEMENT POLICY SET DEFAULT, COMMENT 'c'", "ALTER TABLE t COMMENT 'c'");
     check(
         "ALTER TABLE t ADD PARTITION (PARTITION p VALUES IN (1) PLACEMENT POLICY 'p')",
@@ -138,10 +122,7 @@ fn view_sources_outside_its_schema_are_qualified() {
     let stored = "WITH `c` AS (SELECT 1) SELECT `t`.`x`,EXTRACT(DAY FROM `u`) FROM ((`b`.`t` AS `o`) JOIN (`a`.`t` \
                   JOIN `a`.`u`)) JOIN `c` WHERE `x` IN (SELECT `t` FROM `a`.`w`) ORDER BY `x`,`u`";
     let expected = sql.replace("(t JOIN u", "(`a`.t JOIN `a`.u").replace("FROM w", "FROM `a`.w");
-    assert_eq!(
-        rewrite(sql, 0, |statement| statement.qualify_view_sources("b", stored)),
-        [expected]
-    );
+    assert_eq!(rewrite(sql, 0, |statement| statement.qualify_view_sources("b", stored)), [expected]);
 }
 
 proptest! {

@@ -6,9 +6,7 @@ use std::time::Duration;
 
 use mockall::Sequence;
 use tiderace_common::job::ActionType as A;
-use tiderace_common::mock::{
-    FakeChangeSource, FakePd, FakeSnapshot, MockPdClient, SafePointSemantics,
-};
+use tiderace_common::mock::{FakeChangeSource, FakePd, FakeSnapshot, MockPdClient, SafePointSemantics};
 use tiderace_common::{Error, ErrorKind, PdClient, SchemaStore, TableId, Ts};
 use tiderace_schemastore::{Options, SchemaHistory};
 use tokio::time::sleep;
@@ -19,8 +17,7 @@ const KEEPER: &str = "cdc_schema_store-keeper-default_node_127_0_0_1_8300_keyspa
 const OTHER_KEEPER: &str = "cdc_schema_store-keeper-default_node_127_0_0_1_8301_keyspace_0";
 const HOUR: Duration = Duration::from_secs(3600);
 const RENEWAL: Duration = Duration::from_secs(121);
-const SEMANTICS: [SafePointSemantics; 2] =
-    [SafePointSemantics::Classic, SafePointSemantics::Barriers];
+const SEMANTICS: [SafePointSemantics; 2] = [SafePointSemantics::Classic, SafePointSemantics::Barriers];
 
 fn services(entries: &[(&str, u64)]) -> BTreeMap<String, Ts> {
     entries.iter().map(|(id, ts)| (id.to_string(), Ts(*ts))).collect()
@@ -35,9 +32,7 @@ async fn stale_keeper_does_not_hold_the_start(semantics: SafePointSemantics) {
 
     let (mut pd, behind) = (MockPdClient::new(), fake.clone());
     pd.expect_update_service_safe_point().returning(move |id, ttl, ts| {
-        let answer =
-            futures::FutureExt::now_or_never(behind.update_service_safe_point(id, ttl, ts))
-                .unwrap();
+        let answer = futures::FutureExt::now_or_never(behind.update_service_safe_point(id, ttl, ts)).unwrap();
         behind.advance_gc(Ts(50));
         answer
     });
@@ -99,8 +94,7 @@ async fn failed_start_names_the_cause_and_leaves_no_keeper() {
 #[tokio::test(start_paused = true)]
 async fn keeper_follows_the_resolved_ts_until_the_store_is_dropped() {
     for semantics in SEMANTICS {
-        let mut running =
-            Upstream { pd: FakePd::new(semantics), ..Default::default() }.start().await;
+        let mut running = Upstream { pd: FakePd::new(semantics), ..Default::default() }.start().await;
         assert_eq!(running.replicated(&all(), Ts::ZERO).await, [0; 0]);
         running.resolve(Ts(500)).await;
         sleep(3 * HOUR).await;
@@ -121,33 +115,23 @@ async fn store_stops_if_gc_passes_its_expired_keeper() {
         sleep(3 * HOUR).await;
         running.upstream.pd.advance_gc(Ts(900));
         running.upstream.pd.set_failure(None);
-        assert_eq!(
-            running.store.wait_resolved_above(Ts::ZERO).await.unwrap_err().kind(),
-            ErrorKind::Collected
-        );
+        assert_eq!(running.store.wait_resolved_above(Ts::ZERO).await.unwrap_err().kind(), ErrorKind::Collected);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn history_is_collected_behind_the_lower_of_pin_and_gc() {
     let mut running = Running::with(&[table(5, "a.t")]).await;
-    let first = Arc::downgrade(
-        &running.store.table_schemas(&[(TableId(5), START)]).await.unwrap()[0].clone().unwrap(),
-    );
+    let first = Arc::downgrade(&running.store.table_schemas(&[(TableId(5), START)]).await.unwrap()[0].clone().unwrap());
     let mut pin = running.store.pin(START).await.unwrap();
-    running
-        .run(job(A::ADD_COLUMN, "ALTER TABLE t ADD c INT", &table(5, "a.t").column("c int")))
-        .await;
+    running.run(job(A::ADD_COLUMN, "ALTER TABLE t ADD c INT", &table(5, "a.t").column("c int"))).await;
     running.run(job(A::DROP_TABLE, "DROP TABLE t", &table(5, "a.t"))).await;
     let floor_after_a_renewal_is = async |floor: u64| {
         sleep(RENEWAL).await;
         assert_eq!(running.name(5, Ts(floor)).await.as_deref(), Some("a.t"));
         let below = running.store.tables(&all(), Ts(floor - 1)).await.unwrap_err();
         assert_eq!(below.kind(), ErrorKind::Collected);
-        assert_eq!(
-            running.store.pin(Ts(floor - 1)).await.err().unwrap().kind(),
-            ErrorKind::Collected
-        );
+        assert_eq!(running.store.pin(Ts(floor - 1)).await.err().unwrap().kind(), ErrorKind::Collected);
     };
 
     running.upstream.pd.advance_gc(Ts(115));
@@ -158,8 +142,5 @@ async fn history_is_collected_behind_the_lower_of_pin_and_gc() {
     assert!(first.upgrade().is_none(), "the first version is freed");
     drop(pin);
     floor_after_a_renewal_is(115).await;
-    assert_eq!(
-        running.store.tables(&all(), Ts(121)).await.unwrap_err().kind(),
-        ErrorKind::Unavailable
-    );
+    assert_eq!(running.store.tables(&all(), Ts(121)).await.unwrap_err().kind(), ErrorKind::Unavailable);
 }

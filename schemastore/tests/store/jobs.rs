@@ -5,18 +5,12 @@ use std::time::Duration;
 
 use serde_json::json;
 use tiderace_common::job::ActionType as A;
-use tiderace_common::{
-    Blocker, BlockerKind, Error, ErrorKind, RawChange, SchemaStore, TableId, Ts,
-};
+use tiderace_common::{Blocker, BlockerKind, Error, ErrorKind, RawChange, SchemaStore, TableId, Ts};
 
 use crate::upstream::*;
 
 fn create(id: i64) -> serde_json::Value {
-    let job = job(
-        A::CREATE_TABLE,
-        &format!("CREATE TABLE t{id} (id INT KEY)"),
-        &table(id, &format!("a.t{id}")),
-    );
+    let job = job(A::CREATE_TABLE, &format!("CREATE TABLE t{id} (id INT KEY)"), &table(id, &format!("a.t{id}")));
     with(job, "id", json!(id))
 }
 
@@ -42,14 +36,9 @@ async fn snapshot_is_read_in_pages_and_tables_share_their_layout() {
     let mut forced = filter(&["b.*", "mysql.*"]);
     forced.force_replicate = true;
     assert_eq!(running.replicated(&forced, START).await, [701, 702]);
-    assert_eq!(
-        running.name(700, START).await,
-        None,
-        "no rows are stored under a partitioned table's own id"
-    );
+    assert_eq!(running.name(700, START).await, None, "no rows are stored under a partitioned table's own id");
 
-    let two =
-        running.store.table_schemas(&[(TableId(10), START), (TableId(609), START)]).await.unwrap();
+    let two = running.store.table_schemas(&[(TableId(10), START), (TableId(609), START)]).await.unwrap();
     assert!(Arc::ptr_eq(two[0].as_ref().unwrap().layout(), two[1].as_ref().unwrap().layout()));
 }
 
@@ -72,16 +61,12 @@ async fn jobs_apply_once_in_order_and_only_when_resolved() {
     source.commit(rows).await;
     running.resolve(Ts(125)).await;
     assert_eq!(running.replicated(&all(), Ts(125)).await, [4, 5, 6]);
-    assert!(
-        running.store.next_ddls(&all(), &[(TableId::TRIGGER, Ts(120))]).await.unwrap().next[0]
-            .is_none()
-    );
+    assert!(running.store.next_ddls(&all(), &[(TableId::TRIGGER, Ts(120))]).await.unwrap().next[0].is_none());
 
     source.commit(vec![row(&job(A::DROP_TABLE, "", &table(5, "a.t5")), Ts(105))]).await;
     running.resolve(Ts(130)).await;
     let events = running.store.table_changes(&all(), START, Ts(130)).await.unwrap();
-    let seen: Vec<_> =
-        events.iter().map(|event| (event.start_ts.0, event.commit_ts.0, event.job_id)).collect();
+    let seen: Vec<_> = events.iter().map(|event| (event.start_ts.0, event.commit_ts.0, event.job_id)).collect();
     assert_eq!(seen, [(107, 110, 5), (117, 120, 6), (127, 130, 7)]);
 }
 
@@ -112,22 +97,10 @@ async fn unreadable_job_stops_the_store_just_before_it() {
 #[tokio::test(start_paused = true)]
 async fn feed_that_stalls_or_fails_is_named() {
     let running = Running::with(&[]).await;
-    running.upstream.source.set_blocker(Some(Blocker::new(
-        BlockerKind::Region,
-        "region 7",
-        Duration::ZERO,
-    )));
+    running.upstream.source.set_blocker(Some(Blocker::new(BlockerKind::Region, "region 7", Duration::ZERO)));
     assert_eq!(running.store.blocker().await.unwrap().what, "region 7 (the DDL stream)");
     running.upstream.source.fail(Error::invalid("wrong cluster")).await;
-    assert!(
-        running
-            .store
-            .wait_resolved_above(START)
-            .await
-            .unwrap_err()
-            .to_string()
-            .contains("wrong cluster")
-    );
+    assert!(running.store.wait_resolved_above(START).await.unwrap_err().to_string().contains("wrong cluster"));
 }
 
 #[tokio::test(start_paused = true)]

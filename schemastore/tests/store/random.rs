@@ -44,11 +44,8 @@ impl Model {
     fn replicated(&self, filter: &TableFilter) -> BTreeMap<i64, &'static str> {
         let mut replicated = BTreeMap::new();
         for (name, table) in &self.tables {
-            if filter.selects_name(&name[..1], &name[2..])
-                && (table.has_key || filter.force_replicate)
-            {
-                let ids =
-                    if table.partitions.is_empty() { &vec![table.id] } else { &table.partitions };
+            if filter.selects_name(&name[..1], &name[2..]) && (table.has_key || filter.force_replicate) {
+                let ids = if table.partitions.is_empty() { &vec![table.id] } else { &table.partitions };
                 replicated.extend(ids.iter().map(|id| (*id, *name)));
             }
         }
@@ -95,9 +92,7 @@ impl Model {
     fn recreate_schema(&mut self, schema: &str) -> Vec<Json> {
         self.tables.retain(|name, _| !name.starts_with(schema));
         let id = if schema == "a" { 1 } else { 2 };
-        [A::DROP_SCHEMA, A::CREATE_SCHEMA]
-            .map(|action| schema_job(action, "schema", id, schema))
-            .into()
+        [A::DROP_SCHEMA, A::CREATE_SCHEMA].map(|action| schema_job(action, "schema", id, schema)).into()
     }
 
     /// A swap, if `to` is taken.
@@ -109,20 +104,13 @@ impl Model {
         let back = displaced.define(from);
         self.tables.insert(from, displaced);
         let steps = [(moved.build(), "tmp"), (back.build(), &from[2..]), (moved.build(), &to[2..])];
-        let steps = steps.map(|(table, name)| {
-            json!({"table_id": table.id(), "new_schema_id": table.schema_id(), "new_table_name": name})
-        });
+        let steps = steps.map(
+            |(table, name)| json!({"table_id": table.id(), "new_schema_id": table.schema_id(), "new_table_name": name}),
+        );
         let via = format!("{}.tmp", &to[..1]);
-        let job = job(
-            A::RENAME_TABLES,
-            &format!("rename table {from} to {via}, {to} to {from}, {via} to {to}"),
-            &moved,
-        );
-        let job = with(
-            job,
-            "binlog/MultipleTableInfos",
-            json!([moved.json(), back.json(), moved.json()]),
-        );
+        let job =
+            job(A::RENAME_TABLES, &format!("rename table {from} to {via}, {to} to {from}, {via} to {to}"), &moved);
+        let job = with(job, "binlog/MultipleTableInfos", json!([moved.json(), back.json(), moved.json()]));
         with(job, "raw_args", json!({"rename_table_infos": steps}))
     }
 
@@ -154,35 +142,22 @@ async fn check(steps: Vec<(u8, usize, usize)>, filter: TableFilter) {
         let (old, new) = (old.replicated(&filter), new.replicated(&filter));
         for event in running.store.table_changes(&filter, *after, *at).await.unwrap() {
             assert!(event.scope.includes(TableId::TRIGGER));
-            assert!(
-                event.dropped.iter().all(|id| event.scope.includes(*id) && followed.remove(&id.0))
-            );
-            assert!(
-                event.added.iter().all(|id| !event.scope.includes(*id) && followed.insert(id.0))
-            );
+            assert!(event.dropped.iter().all(|id| event.scope.includes(*id) && followed.remove(&id.0)));
+            assert!(event.added.iter().all(|id| !event.scope.includes(*id) && followed.insert(id.0)));
         }
         assert_eq!(Vec::from_iter(followed.clone()), running.replicated(&filter, *at).await);
         assert!(followed.iter().eq(new.keys()));
         for (id, name) in &old {
             assert_eq!(running.name(*id, at.prev()).await.as_deref(), Some(*name));
             if new.get(id) != Some(name) {
-                let next = running
-                    .store
-                    .next_ddls(&filter, &[(TableId(*id), *after)])
-                    .await
-                    .unwrap()
-                    .next
-                    .remove(0);
+                let next = running.store.next_ddls(&filter, &[(TableId(*id), *after)]).await.unwrap().next.remove(0);
                 assert_eq!(next.map(|event| event.commit_ts), Some(*at));
             }
         }
     }
 
     let tables: Vec<_> = model.tables.iter().map(|(name, table)| table.define(name)).collect();
-    assert_eq!(
-        Running::with(&tables).await.replicated(&filter, Ts(100)).await,
-        Vec::from_iter(followed)
-    );
+    assert_eq!(Running::with(&tables).await.replicated(&filter, Ts(100)).await, Vec::from_iter(followed));
 }
 
 proptest! {

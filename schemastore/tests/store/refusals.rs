@@ -35,26 +35,15 @@ async fn table_is_replicated_while_it_has_a_key() {
     running.run(job(A::DROP_PRIMARY_KEY, "drop", &keyless(5, "a.t"))).await;
     running.expect(&lenient, 5, "[0, 5] -[5] drop").await;
     running.expect(&forced, 5, "[5] drop").await;
-    expect_refusal(
-        &running,
-        &all(),
-        "[0, 5] -[5] drop",
-        &["`a`.`t`", "force-replicate", "ignore-ineligible-table"],
-    )
-    .await;
+    expect_refusal(&running, &all(), "[0, 5] -[5] drop", &["`a`.`t`", "force-replicate", "ignore-ineligible-table"])
+        .await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn rename_into_the_filter_is_refused() {
     let mut running = Running::with(&[table(5, "a.t")]).await;
     running.run(job(A::RENAME_TABLE, "alter table a.t rename as b.t", &table(5, "b.t"))).await;
-    expect_refusal(
-        &running,
-        &filter(&["b.*"]),
-        "[0] +[5]",
-        &["rename table", "`a`.`t` to `b`.`t`"],
-    )
-    .await;
+    expect_refusal(&running, &filter(&["b.*"]), "[0] +[5]", &["rename table", "`a`.`t` to `b`.`t`"]).await;
     running.run(job(A::RENAME_TABLE, "rename table mysql.m to b.m", &table(6, "b.m"))).await;
     expect_refusal(&running, &all(), "[0] +[6]", &["`mysql`.`m` to `b`.`m`"]).await;
 }
@@ -86,10 +75,7 @@ async fn recovered_schema_is_read_from_the_upstream_however_long_that_takes() {
     upstream.put_schema(3, "c", Ts(110));
     upstream.put_table(&table(5, "c.t"), Ts(110));
     upstream.snapshot.set_failure(Some(Error::unavailable("store 4 is down")));
-    upstream
-        .source
-        .commit(vec![row(&schema_job(A::RECOVER_SCHEMA, "flashback database c", 3, "c"), Ts(110))])
-        .await;
+    upstream.source.commit(vec![row(&schema_job(A::RECOVER_SCHEMA, "flashback database c", 3, "c"), Ts(110))]).await;
     upstream.source.resolve(Ts(110)).await;
     tokio::time::sleep(Duration::from_secs(100)).await;
     assert!(running.store.blocker().await.unwrap().what.contains("store 4 is down"));
@@ -107,23 +93,11 @@ async fn flashback_and_restore_reload_the_catalog() {
     let mut running = Running::with(&[table(5, "a.kept"), table(6, "a.gone")]).await;
     running.upstream.snapshot.delete(table_key(SchemaId(1), TableId(6)), Ts(110));
     running.run(schema_job(A::FLASHBACK_CLUSTER, "flashback cluster", 0, "")).await;
-    expect_refusal(
-        &running,
-        &all(),
-        "[0, 5, 6] -[6]",
-        &["flashback cluster", "`a`.`gone`, `a`.`kept`"],
-    )
-    .await;
+    expect_refusal(&running, &all(), "[0, 5, 6] -[6]", &["flashback cluster", "`a`.`gone`, `a`.`kept`"]).await;
     assert!(running.event(&filter(&["b.*"]), 0).await.is_none());
 
     running.upstream.put_table(&table(7, "b.restored"), Ts(115));
-    running
-        .run(with(
-            job(A::REFRESH_META, "", &table(7, "b.restored")),
-            "binlog/TableInfo",
-            json!(null),
-        ))
-        .await;
+    running.run(with(job(A::REFRESH_META, "", &table(7, "b.restored")), "binlog/TableInfo", json!(null))).await;
     expect_refusal(&running, &all(), "[0] +[7]", &["`b`.`restored`"]).await;
     assert_eq!(running.replicated(&all(), running.now).await, [5, 7]);
 }

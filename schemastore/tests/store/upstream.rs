@@ -10,8 +10,7 @@ use tiderace_common::mock::{FakeChangeSource, FakePd, FakeSnapshot};
 use tiderace_common::schema::TableBuilder;
 use tiderace_common::value::Value;
 use tiderace_common::{
-    DdlEvent, RawChange, Result, SchemaId, SchemaStore, Scope, TableFilter, TableId, TableMatcher,
-    Ts,
+    DdlEvent, RawChange, Result, SchemaId, SchemaStore, Scope, TableFilter, TableId, TableMatcher, Ts,
 };
 use tiderace_schemastore::{Options, SchemaHistory};
 
@@ -55,13 +54,7 @@ impl Upstream {
 
     pub(crate) async fn open(&self) -> Result<SchemaHistory> {
         let (pd, snapshot, source) = (self.pd.clone(), self.snapshot.clone(), self.source.clone());
-        SchemaHistory::open(
-            Arc::new(pd),
-            Arc::new(snapshot),
-            Arc::new(source),
-            Options::new(ADDRESS),
-        )
-        .await
+        SchemaHistory::open(Arc::new(pd), Arc::new(snapshot), Arc::new(source), Options::new(ADDRESS)).await
     }
 
     pub(crate) async fn start(self) -> Running {
@@ -87,12 +80,7 @@ impl Running {
 
     /// The latest job's event, as `table` gets it.
     pub(crate) async fn event(&self, filter: &TableFilter, table: i64) -> Option<Arc<DdlEvent>> {
-        self.store
-            .next_ddls(filter, &[(TableId(table), self.now.prev())])
-            .await
-            .unwrap()
-            .next
-            .remove(0)
+        self.store.next_ddls(filter, &[(TableId(table), self.now.prev())]).await.unwrap().next.remove(0)
     }
 
     /// Checks that event, written as in `[0, 5] +[6] -[5] TRUNCATE t`.

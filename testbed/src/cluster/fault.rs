@@ -47,25 +47,15 @@ impl RegionFault {
 
     pub(super) fn request_error(self, region: &RegionInfo) -> errorpb::Error {
         let region_id = region.id;
-        let mut error = errorpb::Error {
-            message: format!("{self:?} in region {region_id}"),
-            ..Default::default()
-        };
+        let mut error = errorpb::Error { message: format!("{self:?} in region {region_id}"), ..Default::default() };
         match self {
             Self::NotLeader => error.not_leader = Some(region.not_leader()),
-            Self::NotLeaderWithoutHint => {
-                error.not_leader = Some(errorpb::NotLeader { region_id, leader: None })
-            }
+            Self::NotLeaderWithoutHint => error.not_leader = Some(errorpb::NotLeader { region_id, leader: None }),
             Self::EpochNotMatch => error.epoch_not_match = Some(Default::default()),
-            Self::RegionNotFound => {
-                error.region_not_found = Some(errorpb::RegionNotFound { region_id })
-            }
+            Self::RegionNotFound => error.region_not_found = Some(errorpb::RegionNotFound { region_id }),
             Self::ServerIsBusy | Self::Congested => error.server_is_busy = Some(Default::default()),
             Self::StaleCommand => error.stale_command = Some(Default::default()),
-            Self::Unknown
-            | Self::DuplicateRequest
-            | Self::Compatibility
-            | Self::ClusterIdMismatch => {}
+            Self::Unknown | Self::DuplicateRequest | Self::Compatibility | Self::ClusterIdMismatch => {}
         }
         error
     }
@@ -87,24 +77,16 @@ impl RegionFault {
 pub(super) fn for_feed(region_id: u64, error: errorpb::Error) -> cdcpb::Error {
     match (error.not_leader, error.epoch_not_match) {
         (None, None) => region_not_found(region_id),
-        (not_leader, epoch_not_match) => {
-            cdcpb::Error { not_leader, epoch_not_match, ..Default::default() }
-        }
+        (not_leader, epoch_not_match) => cdcpb::Error { not_leader, epoch_not_match, ..Default::default() },
     }
 }
 
 pub(super) fn region_not_found(region_id: u64) -> cdcpb::Error {
-    cdcpb::Error {
-        region_not_found: Some(errorpb::RegionNotFound { region_id }),
-        ..Default::default()
-    }
+    cdcpb::Error { region_not_found: Some(errorpb::RegionNotFound { region_id }), ..Default::default() }
 }
 
 pub(super) fn too_many_scans() -> cdcpb::Error {
-    let busy = errorpb::ServerIsBusy {
-        reason: "too many pending incremental scans".into(),
-        backoff_ms: 0,
-    };
+    let busy = errorpb::ServerIsBusy { reason: "too many pending incremental scans".into(), backoff_ms: 0 };
     cdcpb::Error { server_is_busy: Some(busy), ..Default::default() }
 }
 
@@ -113,10 +95,7 @@ pub(super) fn congested(region_id: u64) -> cdcpb::Error {
 }
 
 pub(super) fn duplicate_request(region_id: u64) -> cdcpb::Error {
-    cdcpb::Error {
-        duplicate_request: Some(cdcpb::DuplicateRequest { region_id }),
-        ..Default::default()
-    }
+    cdcpb::Error { duplicate_request: Some(cdcpb::DuplicateRequest { region_id }), ..Default::default() }
 }
 
 pub(super) fn compatibility() -> cdcpb::Error {
@@ -125,8 +104,5 @@ pub(super) fn compatibility() -> cdcpb::Error {
 }
 
 pub(super) fn cluster_id_mismatch(current: u64, request: u64) -> cdcpb::Error {
-    cdcpb::Error {
-        cluster_id_mismatch: Some(cdcpb::ClusterIdMismatch { current, request }),
-        ..Default::default()
-    }
+    cdcpb::Error { cluster_id_mismatch: Some(cdcpb::ClusterIdMismatch { current, request }), ..Default::default() }
 }

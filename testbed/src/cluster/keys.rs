@@ -50,18 +50,12 @@ pub(super) fn intersect(a: &KeyRange, b: &KeyRange) -> KeyRange {
 
 /// Bounds that a `BTreeMap` accepts, even if the range is inverted.
 pub(super) fn bounds(range: &KeyRange) -> (Bound<&[u8]>, Bound<&[u8]>) {
-    let end = if range.end.is_empty() {
-        Bound::Unbounded
-    } else {
-        Bound::Excluded(&(&range.end).max(&range.start)[..])
-    };
+    let end =
+        if range.end.is_empty() { Bound::Unbounded } else { Bound::Excluded(&(&range.end).max(&range.start)[..]) };
     (Bound::Included(&range.start[..]), end)
 }
 
-pub(super) fn within<'a, V>(
-    map: &'a BTreeMap<Bytes, V>,
-    range: &KeyRange,
-) -> btree_map::Range<'a, Bytes, V> {
+pub(super) fn within<'a, V>(map: &'a BTreeMap<Bytes, V>, range: &KeyRange) -> btree_map::Range<'a, Bytes, V> {
     map.range::<[u8], _>(bounds(range))
 }
 

@@ -56,10 +56,7 @@ impl ClusterOptions {
             ("scan_limit", self.scan_limit == 0),
             ("chaos_tick", self.chaos_tick.is_zero()),
         ];
-        zeros
-            .into_iter()
-            .find(|(_, zero)| *zero)
-            .map_or(Ok(()), |(name, _)| Err(Error::ZeroOption(name)))
+        zeros.into_iter().find(|(_, zero)| *zero).map_or(Ok(()), |(name, _)| Err(Error::ZeroOption(name)))
     }
 }
 
@@ -76,8 +73,6 @@ pub struct TlsOptions {
 
 impl std::fmt::Debug for TlsOptions {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("TlsOptions")
-            .field("mutual", &self.client_ca.is_some())
-            .finish_non_exhaustive()
+        f.debug_struct("TlsOptions").field("mutual", &self.client_ca.is_some()).finish_non_exhaustive()
     }
 }

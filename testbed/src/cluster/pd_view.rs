@@ -29,11 +29,7 @@ impl Known {
     }
 
     fn answer(&self) -> pdpb::Region {
-        pdpb::Region {
-            region: Some(self.meta.clone()),
-            leader: Some(self.leader),
-            ..Default::default()
-        }
+        pdpb::Region { region: Some(self.meta.clone()), leader: Some(self.leader), ..Default::default() }
     }
 }
 
@@ -80,15 +76,12 @@ impl PdView {
     }
 
     fn holding(&self, key: &[u8]) -> Option<&Known> {
-        keys::floor(&self.by_start, key)
-            .map(|(_, known)| known)
-            .filter(|known| known.reaches_past(key))
+        keys::floor(&self.by_start, key).map(|(_, known)| known).filter(|known| known.reaches_past(key))
     }
 
     fn overlapping(&self, range: &KeyRange) -> impl Iterator<Item = &Known> + use<'_> {
         let start = self.holding(&range.start).map_or(&range.start, |known| &known.meta.start_key);
-        keys::within(&self.by_start, &KeyRange::new(start.clone(), range.end.clone()))
-            .map(|(_, known)| known)
+        keys::within(&self.by_start, &KeyRange::new(start.clone(), range.end.clone())).map(|(_, known)| known)
     }
 
     pub(super) fn by_key(&self, key: &[u8]) -> Option<pdpb::Region> {

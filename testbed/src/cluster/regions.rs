@@ -34,10 +34,7 @@ impl RegionInfo {
             id: self.id,
             start_key: keys::encode_bound(&self.range.start),
             end_key: keys::encode_bound(&self.range.end),
-            region_epoch: Some(metapb::RegionEpoch {
-                conf_ver: self.stores,
-                version: self.version,
-            }),
+            region_epoch: Some(metapb::RegionEpoch { conf_ver: self.stores, version: self.version }),
             peers: (1..=self.stores).map(|store| self.peer(store)).collect(),
         }
     }
@@ -85,8 +82,7 @@ impl Regions {
     }
 
     pub(super) fn at(&self, key: &[u8]) -> &RegionInfo {
-        let (_, id) =
-            keys::floor(&self.by_start, key).expect("the first region starts at the empty key");
+        let (_, id) = keys::floor(&self.by_start, key).expect("the first region starts at the empty key");
         &self.by_id[id]
     }
 
@@ -154,8 +150,7 @@ impl Regions {
             Some(region) if epoch.map(|epoch| epoch.version) != Some(region.version) => {
                 let current = std::iter::once(region).chain(self.left_of(region));
                 let current_regions = current.map(RegionInfo::meta).collect();
-                error.message =
-                    format!("current epoch of region {id} is version {}", region.version);
+                error.message = format!("current epoch of region {id} is version {}", region.version);
                 error.epoch_not_match = Some(errorpb::EpochNotMatch { current_regions });
             }
             Some(region) => return Ok(region),

@@ -38,11 +38,7 @@ pub(super) struct SafePoints {
 
 impl SafePoints {
     pub(super) fn new(semantics: GcSemantics) -> Self {
-        let worker = ServiceSafePoint {
-            service_id: GC_WORKER.into(),
-            safe_point: Ts::ZERO,
-            expires_at: i64::MAX,
-        };
+        let worker = ServiceSafePoint { service_id: GC_WORKER.into(), safe_point: Ts::ZERO, expires_at: i64::MAX };
         Self { semantics, worker, services: BTreeMap::new(), collected: 0 }
     }
 
@@ -68,11 +64,7 @@ impl SafePoints {
         } else if id.is_empty() {
             return Err("service id of service safepoint cannot be empty");
         } else if safe_point >= self.minimum().safe_point {
-            let entry = ServiceSafePoint {
-                service_id: id.into(),
-                safe_point,
-                expires_at: now.saturating_add(ttl),
-            };
+            let entry = ServiceSafePoint { service_id: id.into(), safe_point, expires_at: now.saturating_add(ttl) };
             self.services.insert(id.into(), entry);
         }
         Ok(self.minimum().clone())
@@ -85,8 +77,7 @@ impl SafePoints {
             GcSemantics::Classic if target < self.minimum().safe_point => {}
             GcSemantics::Classic => self.worker.safe_point = target,
             GcSemantics::Barrier => {
-                let allowed =
-                    self.services.values().map(|entry| entry.safe_point).fold(target, Ts::min);
+                let allowed = self.services.values().map(|entry| entry.safe_point).fold(target, Ts::min);
                 self.worker.safe_point = self.worker.safe_point.max(allowed);
             }
         }
@@ -114,9 +105,7 @@ impl SafePoints {
     /// Raises the point in use, which never moves back, and returns it.
     pub(super) fn raise_collected(&mut self, safe_point: u64) -> Result<u64, &'static str> {
         if self.semantics == GcSemantics::Barrier && safe_point > self.worker.safe_point.0 {
-            return Err(
-                "trying to update GC safe point to a value that exceeds the txn safe point",
-            );
+            return Err("trying to update GC safe point to a value that exceeds the txn safe point");
         }
         self.collected = self.collected.max(safe_point);
         Ok(self.collected)

@@ -94,13 +94,9 @@ impl State {
 
     pub(super) fn split(&mut self, key: &[u8]) -> bool {
         let Some([left, right]) = self.regions.split(key) else { return false };
-        let current_regions =
-            [left, right].iter().filter_map(|&id| Some(self.regions.get(id)?.meta())).collect();
+        let current_regions = [left, right].iter().filter_map(|&id| Some(self.regions.get(id)?.meta())).collect();
         let mismatch = tiderace_tikv::proto::errorpb::EpochNotMatch { current_regions };
-        self.feed.fail_region(
-            right,
-            &cdcpb::Error { epoch_not_match: Some(mismatch), ..Default::default() },
-        );
+        self.feed.fail_region(right, &cdcpb::Error { epoch_not_match: Some(mismatch), ..Default::default() });
         self.pd_view.changed(&self.regions, left);
         self.pd_view.changed(&self.regions, right);
         true
@@ -140,8 +136,7 @@ impl State {
 
     /// One round of TiDB's GC worker. Returns the safe point reached and the number of versions discarded.
     pub(super) fn collect_garbage(&mut self, target: Ts) -> (Ts, usize) {
-        let oldest_open =
-            self.open_transactions.first().map_or(Ts::MAX, |&start_ts| Ts(start_ts).prev());
+        let oldest_open = self.open_transactions.first().map_or(Ts::MAX, |&start_ts| Ts(start_ts).prev());
         let target = target.min(oldest_open).min(Ts(self.clock.next()));
         let now = self.unix_seconds();
         let safe_point = self.safe_points.advance_worker(target, now).safe_point.min(target).0;

@@ -40,11 +40,7 @@ impl Mutation {
 
     pub(super) fn to_wire(&self) -> kvrpcpb::Mutation {
         let op = if self.value.is_some() { Op::Put } else { Op::Del };
-        kvrpcpb::Mutation {
-            op: op.into(),
-            key: self.key.clone(),
-            value: self.value.clone().unwrap_or_default(),
-        }
+        kvrpcpb::Mutation { op: op.into(), key: self.key.clone(), value: self.value.clone().unwrap_or_default() }
     }
 }
 
@@ -154,11 +150,7 @@ impl Transaction {
         let Some(primary) = &self.primary else { return Ok(()) };
         let age = clock::physical(self.fresh_ts()) - clock::physical(self.start_ts);
         let ttl = age.saturating_add(millis(ttl));
-        self.shared
-            .state
-            .lock()
-            .apply(|mvcc| mvcc.heartbeat(primary, self.start_ts, ttl))
-            .map_err(|error| *error)?;
+        self.shared.state.lock().apply(|mvcc| mvcc.heartbeat(primary, self.start_ts, ttl)).map_err(|error| *error)?;
         Ok(())
     }
 
@@ -166,9 +158,7 @@ impl Transaction {
     pub fn commit_primary(&mut self) -> Result<Ts> {
         let mut state = self.shared.state.lock();
         let commit_ts = self.commit_ts.unwrap_or_else(|| state.clock.next());
-        state
-            .apply(|mvcc| mvcc.commit(self.primary.as_slice(), self.start_ts, commit_ts))
-            .map_err(|error| *error)?;
+        state.apply(|mvcc| mvcc.commit(self.primary.as_slice(), self.start_ts, commit_ts)).map_err(|error| *error)?;
         self.commit_ts = Some(commit_ts);
         Ok(Ts(commit_ts))
     }
@@ -248,18 +238,14 @@ impl Transaction {
         loop {
             match state.apply(&command) {
                 Ok(outcome) => {
-                    self.primary = self
-                        .primary
-                        .take()
-                        .or_else(|| Some(request.mutations.first()?.key.clone()));
+                    self.primary = self.primary.take().or_else(|| Some(request.mutations.first()?.key.clone()));
                     self.keys.extend(request.mutations.iter().map(|mutation| mutation.key.clone()));
                     return Ok(outcome);
                 }
                 Err(errors) => {
                     let now = state.clock.next();
-                    let mut cleared = |error: &KeyError| {
-                        error.locked.as_ref().is_some_and(|lock| state.settle(&lock.key, now))
-                    };
+                    let mut cleared =
+                        |error: &KeyError| error.locked.as_ref().is_some_and(|lock| state.settle(&lock.key, now));
                     if let Some(error) = errors.into_iter().find(|error| !cleared(error)) {
                         return Err(error.into());
                     }

@@ -18,11 +18,7 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 const CONFLICT_DEADLINE: Duration = Duration::from_secs(30);
 const MAX_BACKOFF: Duration = Duration::from_millis(50);
 
-pub(super) async fn commit(
-    shared: &Arc<Shared>,
-    mut mutations: Vec<Mutation>,
-    source: u64,
-) -> Result<Ts> {
+pub(super) async fn commit(shared: &Arc<Shared>, mut mutations: Vec<Mutation>, source: u64) -> Result<Ts> {
     // The sort is stable, so the last mutation of a key comes first and survives.
     mutations.reverse();
     mutations.sort_by(|a, b| a.key.cmp(&b.key));
@@ -48,12 +44,7 @@ pub(super) async fn commit(
     }
 }
 
-async fn attempt(
-    shared: &Arc<Shared>,
-    mutations: &[Mutation],
-    source: u64,
-    plan: &Plan,
-) -> Result<Ts> {
+async fn attempt(shared: &Arc<Shared>, mutations: &[Mutation], source: u64, plan: &Plan) -> Result<Ts> {
     consume_budget().await;
     // Async locks can be finished only once they expire. Others must not expire before their primary commits.
     let expires = matches!((plan.protocol, plan.ending), (Protocol::Async { .. }, Ending::Abandon));
@@ -61,9 +52,7 @@ async fn attempt(
     let mut txn = Transaction::begin(shared, plan.start_ts).with_ttl(ttl).with_source(source);
     let prewritten = match plan.protocol {
         Protocol::OnePhase => return txn.commit_one_phase(mutations),
-        Protocol::Async { min_commit_ts } => {
-            txn.prewrite_async(mutations, Ts(min_commit_ts)).map(drop)
-        }
+        Protocol::Async { min_commit_ts } => txn.prewrite_async(mutations, Ts(min_commit_ts)).map(drop),
         protocol => prewrite(&mut txn, mutations, protocol).await,
     };
     if let Err(error) = prewritten {
@@ -87,19 +76,11 @@ async fn prewrite(txn: &mut Transaction, mutations: &[Mutation], protocol: Proto
     for batch in batches(mutations) {
         match protocol {
             Protocol::Pipelined => {
-                txn.flush(
-                    &batch
-                        .iter()
-                        .enumerate()
-                        .map(|(index, last)| draft(index, last))
-                        .collect::<Vec<_>>(),
-                )?;
+                txn.flush(&batch.iter().enumerate().map(|(index, last)| draft(index, last)).collect::<Vec<_>>())?;
                 txn.flush(batch)?;
             }
             Protocol::Pessimistic => {
-                txn.lock_pessimistic(
-                    &batch.iter().map(|mutation| mutation.key.clone()).collect::<Vec<_>>(),
-                )?;
+                txn.lock_pessimistic(&batch.iter().map(|mutation| mutation.key.clone()).collect::<Vec<_>>())?;
                 txn.prewrite(batch)?;
             }
             _ => txn.prewrite(batch)?,

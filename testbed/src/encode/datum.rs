@@ -1,8 +1,7 @@
 //! One column value, and the three forms it is stored in.
 
 use super::primitive::{
-    compact_bytes, comparable_bytes, comparable_float, comparable_int, comparable_uint, uvarint,
-    varint,
+    compact_bytes, comparable_bytes, comparable_float, comparable_int, comparable_uint, uvarint, varint,
 };
 use super::{Decimal, Duration, Json, Time};
 

@@ -49,12 +49,7 @@ pub fn record_key(table: TableId, handle: &Handle) -> Vec<u8> {
 }
 
 /// The key of an index entry. With a handle it has the form of a non-unique index.
-pub fn index_key(
-    table: TableId,
-    index: i64,
-    columns: &[Datum],
-    handle: Option<&Handle>,
-) -> Vec<u8> {
+pub fn index_key(table: TableId, index: i64, columns: &[Datum], handle: Option<&Handle>) -> Vec<u8> {
     let mut key = table_prefix(table);
     key.extend(b"_i");
     comparable_int(&mut key, index);

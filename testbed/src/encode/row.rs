@@ -23,11 +23,7 @@ pub enum Checksum<'a> {
 }
 
 /// The value of a row that stores `columns`, given by id. Format 1 has no place for a checksum.
-pub fn row_value(
-    format: RowFormat,
-    columns: &[(i64, &Datum)],
-    checksum: Option<Checksum<'_>>,
-) -> Vec<u8> {
+pub fn row_value(format: RowFormat, columns: &[(i64, &Datum)], checksum: Option<Checksum<'_>>) -> Vec<u8> {
     match format {
         RowFormat::V1 => format_1(columns),
         RowFormat::V2 => format_2(columns, checksum),
@@ -136,8 +132,7 @@ mod tests {
     fn high_column_id_or_long_data_makes_a_large_row() {
         let value = row_value(RowFormat::V2, &[(256, &1.into())], None);
         assert_eq!(hex::encode(value), "800101000000000100000100000001");
-        let flags =
-            |length| row_value(RowFormat::V2, &[(1, &Datum::Bytes(vec![0; length]))], None)[1];
+        let flags = |length| row_value(RowFormat::V2, &[(1, &Datum::Bytes(vec![0; length]))], None)[1];
         assert_eq!((flags(65535), flags(65536)), (0, 1));
     }
 

@@ -92,8 +92,7 @@ impl Duration {
     /// Reads `[-]h:mm:ss[.ffffff]`.
     pub fn parse(text: &str, fraction_digits: u8) -> Result<Self, InvalidValue> {
         let (sign, clock) = text.strip_prefix('-').map_or((1, text), |clock| (-1, clock));
-        let (clock, micros) =
-            parse_clock(clock, 838).ok_or_else(|| InvalidValue::new("time", text))?;
+        let (clock, micros) = parse_clock(clock, 838).ok_or_else(|| InvalidValue::new("time", text))?;
         let seconds = clock.into_iter().fold(0, |sum, part| sum * 60 + i64::from(part));
         Ok(Self { nanos: sign * (seconds * 1_000_000 + i64::from(micros)) * 1000, fraction_digits })
     }

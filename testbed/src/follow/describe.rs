@@ -6,8 +6,8 @@ use super::shadow::Shadow;
 use super::{Error, Result, value};
 use crate::encode::Datum;
 use crate::tidb::{
-    Column, DefaultValue, ForeignKey, Generated, Index, Kind, Partition, PartitionMethod,
-    Partitioning, Table, TableName,
+    Column, DefaultValue, ForeignKey, Generated, Index, Kind, Partition, PartitionMethod, Partitioning, Table,
+    TableName,
 };
 
 /// A temporary table. `information_schema` damages defaults and ENUM members, and a row does not.
@@ -15,8 +15,7 @@ const SCRATCH: &str = "mysql.tiderace_scratch";
 
 impl Shadow {
     pub(super) async fn database_collation(&mut self, name: &str) -> Result<String> {
-        let query =
-            "SELECT DEFAULT_COLLATION_NAME FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = ?";
+        let query = "SELECT DEFAULT_COLLATION_NAME FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = ?";
         tidb_collation(&only(self.inspect::<String>(query, (name,)).await?)?)
     }
 
@@ -33,37 +32,26 @@ impl Shadow {
             WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? ORDER BY ORDINAL_POSITION";
         let names: Vec<String> = self.inspect(query, key(name)).await?;
         // The catalog keeps no types for a view's columns.
-        let columns =
-            names.iter().map(|name| Column::new(name, "int")).collect::<Result<_, _>>()?;
+        let columns = names.iter().map(|name| Column::new(name, "int")).collect::<Result<_, _>>()?;
         Ok(Table { view, ..Table::new(columns) })
     }
 
     /// The table that the statement just replayed has left. Columns for which `is_added` holds get as their origin
     /// default what the statement gave to existing rows, where that is one value for all.
-    pub(super) async fn table(
-        &mut self,
-        name: &TableName,
-        is_added: impl Fn(&str) -> bool,
-    ) -> Result<Table> {
+    pub(super) async fn table(&mut self, name: &TableName, is_added: impl Fn(&str) -> bool) -> Result<Table> {
         let query = "SELECT TABLE_COLLATION, TABLE_COMMENT FROM information_schema.TABLES \
             WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?";
         let (collation, comment): (String, String) = only(self.inspect(query, key(name)).await?)?;
         let columns = self.columns(name, is_added).await?;
-        let mut table =
-            Table { collation: tidb_collation(&collation)?, comment, ..Table::new(columns) };
+        let mut table = Table { collation: tidb_collation(&collation)?, comment, ..Table::new(columns) };
         self.add_indexes(name, &mut table).await?;
         table.foreign_keys = self.foreign_keys(name).await?;
         table.partitioning = self.partitioning(name, &table).await?;
         Ok(table)
     }
 
-    async fn columns(
-        &mut self,
-        table: &TableName,
-        is_added: impl Fn(&str) -> bool,
-    ) -> Result<Vec<Column>> {
-        type Described =
-            (String, String, Option<String>, bool, Option<Vec<u8>>, String, String, String);
+    async fn columns(&mut self, table: &TableName, is_added: impl Fn(&str) -> bool) -> Result<Vec<Column>> {
+        type Described = (String, String, Option<String>, bool, Option<Vec<u8>>, String, String, String);
         let query = "SELECT COLUMN_NAME, COLUMN_TYPE, COLLATION_NAME, IS_NULLABLE = 'YES', COLUMN_DEFAULT, \
             EXTRA, GENERATION_EXPRESSION, COLUMN_COMMENT FROM information_schema.COLUMNS \
             WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? ORDER BY ORDINAL_POSITION";
@@ -71,21 +59,17 @@ impl Shadow {
         for described in self.inspect::<Described>(query, key(table)).await? {
             let (name, of, collation, nullable, default, extra, expression, comment) = described;
             let mut column = Column { nullable, comment, ..Column::new(&name, &of)? };
-            column.column_type.collation =
-                tidb_collation(collation.as_deref().unwrap_or("binary"))?;
+            column.column_type.collation = tidb_collation(collation.as_deref().unwrap_or("binary"))?;
             column.auto_increment = extra.contains("auto_increment");
             column.on_update_now = extra.contains("on update");
-            column.generated = (!expression.is_empty()).then(|| Generated {
-                expression: unescaped(&expression),
-                stored: extra.contains("STORED"),
-            });
+            column.generated = (!expression.is_empty())
+                .then(|| Generated { expression: unescaped(&expression), stored: extra.contains("STORED") });
             if column.column_type.members.iter().any(|member| member.contains('?')) {
                 column.column_type.members = self.members(table, &column).await?;
             }
             let text = String::from_utf8_lossy(default.as_deref().unwrap_or_default());
             let needs_sample = if !extra.contains("DEFAULT_GENERATED") {
-                let has_zero_value =
-                    !nullable && !column.auto_increment && column.generated.is_none();
+                let has_zero_value = !nullable && !column.auto_increment && column.generated.is_none();
                 default.is_some() || (has_zero_value && is_added(&name))
             } else if text.starts_with("CURRENT_TIMESTAMP") {
                 column.default = DefaultValue::CurrentTimestamp;
@@ -115,45 +99,26 @@ impl Shadow {
         Ok(columns)
     }
 
-    async fn fill_scratch(
-        &mut self,
-        table: &TableName,
-        columns: &[&Column],
-        rows: &str,
-    ) -> Result<()> {
+    async fn fill_scratch(&mut self, table: &TableName, columns: &[&Column], rows: &str) -> Result<()> {
         let names: Vec<_> = columns.iter().map(|column| quote_identifier(&column.name)).collect();
         let names = names.join(", ");
         self.execute(format!("DROP TEMPORARY TABLE IF EXISTS {SCRATCH}")).await?;
-        self.execute(format!(
-            "CREATE TEMPORARY TABLE {SCRATCH} SELECT {names} FROM {table} LIMIT 0"
-        ))
-        .await?;
+        self.execute(format!("CREATE TEMPORARY TABLE {SCRATCH} SELECT {names} FROM {table} LIMIT 0")).await?;
         self.execute(format!("INSERT INTO {SCRATCH} VALUES {rows}")).await
     }
 
     async fn members(&mut self, table: &TableName, column: &Column) -> Result<Vec<String>> {
-        let numbers =
-            (0..column.column_type.members.len()).map(|at| match column.column_type.kind {
-                Kind::Set => format!("({})", 1_u64 << at),
-                _ => format!("({})", at + 1),
-            });
+        let numbers = (0..column.column_type.members.len()).map(|at| match column.column_type.kind {
+            Kind::Set => format!("({})", 1_u64 << at),
+            _ => format!("({})", at + 1),
+        });
         self.fill_scratch(table, &[column], &numbers.collect::<Vec<_>>().join(",")).await?;
         let rows = self.select(format!("SELECT * FROM {SCRATCH} ORDER BY 1")).await?;
-        Ok(rows
-            .iter()
-            .flatten()
-            .flatten()
-            .map(|member| String::from_utf8_lossy(member).into_owned())
-            .collect())
+        Ok(rows.iter().flatten().flatten().map(|member| String::from_utf8_lossy(member).into_owned()).collect())
     }
 
     /// The rows of the partition at `position`, or of a table without partitions.
-    pub(super) async fn rows(
-        &mut self,
-        name: &TableName,
-        table: &Table,
-        position: usize,
-    ) -> Result<Vec<Vec<Datum>>> {
+    pub(super) async fn rows(&mut self, name: &TableName, table: &Table, position: usize) -> Result<Vec<Vec<Datum>>> {
         let columns: Vec<_> = table.columns.iter().filter(|column| !column.hidden).collect();
         let source = match table.partitions().get(position) {
             Some(partition) => format!("{name} PARTITION ({})", quote_identifier(&partition.name)),
@@ -188,24 +153,16 @@ impl Shadow {
         let parts = self.inspect::<Described>(query, key(name)).await?;
         for parts in parts.chunk_by(|one, next| one.0 == next.0) {
             let mut index = Index::default();
-            for (position, (name, unique, invisible, column, prefix, expression)) in
-                parts.iter().enumerate()
-            {
-                index =
-                    Index { name: name.clone(), unique: *unique, invisible: *invisible, ..index };
+            for (position, (name, unique, invisible, column, prefix, expression)) in parts.iter().enumerate() {
+                index = Index { name: name.clone(), unique: *unique, invisible: *invisible, ..index };
                 let column = column.clone().unwrap_or_else(|| format!("_V$_{name}_{position}"));
                 if let Some(expression) = expression {
                     let is_array = expression.ends_with(" array)");
                     index.multi_valued |= is_array;
                     // MySQL does not tell the expression's type, and no row holds its value.
                     let of = if is_array { "json" } else { "bigint" };
-                    let generated =
-                        Some(Generated { expression: unescaped(expression), stored: false });
-                    table.columns.push(Column {
-                        hidden: true,
-                        generated,
-                        ..Column::new(&column, of)?
-                    });
+                    let generated = Some(Generated { expression: unescaped(expression), stored: false });
+                    table.columns.push(Column { hidden: true, generated, ..Column::new(&column, of)? });
                 }
                 index.columns.push((column, *prefix));
             }
@@ -228,8 +185,7 @@ impl Shadow {
             match keys.last_mut() {
                 Some(key) if key.name == name => key.columns.push((column, parent_column)),
                 _ => {
-                    let (parent, columns) =
-                        (TableName::new(database, table), vec![(column, parent_column)]);
+                    let (parent, columns) = (TableName::new(database, table), vec![(column, parent_column)]);
                     keys.push(ForeignKey { name, parent, columns, on_delete, on_update });
                 }
             }
@@ -237,11 +193,7 @@ impl Shadow {
         Ok(keys)
     }
 
-    async fn partitioning(
-        &mut self,
-        name: &TableName,
-        table: &Table,
-    ) -> Result<Option<Partitioning>> {
+    async fn partitioning(&mut self, name: &TableName, table: &Table) -> Result<Option<Partitioning>> {
         type Described = (String, String, Option<String>, Option<String>);
         let query = "SELECT PARTITION_NAME, PARTITION_METHOD, PARTITION_EXPRESSION, PARTITION_DESCRIPTION \
             FROM information_schema.PARTITIONS WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? \
@@ -255,21 +207,16 @@ impl Shadow {
             "HASH" => PartitionMethod::Hash,
             "KEY" => PartitionMethod::Key,
             _ => {
-                return Err(Error::untranslatable(format_args!(
-                    "TiDB cannot partition by {spelling}"
-                )));
+                return Err(Error::untranslatable(format_args!("TiDB cannot partition by {spelling}")));
             }
         };
         let (mut expression, mut columns) = (expression.clone().unwrap_or_default(), Vec::new());
         if method == PartitionMethod::Key || spelling.ends_with("COLUMNS") {
-            let names =
-                tokenize(&expression, SqlMode::default()).filter_map(|token| token.identifier());
+            let names = tokenize(&expression, SqlMode::default()).filter_map(|token| token.identifier());
             columns = names.map(String::from).collect();
             expression.clear();
         }
-        if let (true, "", Some(key)) =
-            (columns.is_empty(), expression.as_str(), table.primary_key())
-        {
+        if let (true, "", Some(key)) = (columns.is_empty(), expression.as_str(), table.primary_key()) {
             columns = key.columns.iter().map(|(name, _)| name.clone()).collect();
         }
         let partitions = described.into_iter().map(|(name, _, _, bounds)| {
@@ -286,9 +233,7 @@ fn key(name: &TableName) -> (&str, &str) {
 }
 
 fn only<T>(rows: Vec<T>) -> Result<T> {
-    rows.into_iter()
-        .next()
-        .ok_or_else(|| Error::untranslatable("the shadow lacks what the statement made"))
+    rows.into_iter().next().ok_or_else(|| Error::untranslatable("the shadow lacks what the statement made"))
 }
 
 fn tidb_collation(name: &str) -> Result<String> {
@@ -299,19 +244,13 @@ fn tidb_collation(name: &str) -> Result<String> {
 /// Takes off the extra layer of backslashes that `information_schema` puts on an expression.
 fn unescaped(expression: &str) -> String {
     let mut letters = expression.chars();
-    std::iter::from_fn(|| {
-        letters.next().and_then(|letter| if letter == '\\' { letters.next() } else { Some(letter) })
-    })
-    .collect()
+    std::iter::from_fn(|| letters.next().and_then(|letter| if letter == '\\' { letters.next() } else { Some(letter) }))
+        .collect()
 }
 
 /// The literals of `1,-2` or `(1,'a'),(2,'b')`.
 fn literals(list: &str) -> Vec<String> {
     let tokens: Vec<_> = tokenize(list, SqlMode::default()).collect();
-    let groups =
-        tokens.split(|token| ['(', ')', ','].into_iter().any(|symbol| token.is_symbol(symbol)));
-    groups
-        .filter(|group| !group.is_empty())
-        .map(|group| group.iter().map(|token| token.text).collect())
-        .collect()
+    let groups = tokens.split(|token| ['(', ')', ','].into_iter().any(|symbol| token.is_symbol(symbol)));
+    groups.filter(|group| !group.is_empty()).map(|group| group.iter().map(|token| token.text).collect()).collect()
 }

@@ -128,10 +128,7 @@ impl Follower {
                 Some(event) => event,
                 None => {
                     if self.transaction.is_empty() && !self.progress.file.is_empty() {
-                        progress.send_replace(Progress {
-                            ts: tidb.cluster().now(),
-                            ..self.progress.clone()
-                        });
+                        progress.send_replace(Progress { ts: tidb.cluster().now(), ..self.progress.clone() });
                     }
                     next.await
                 }
@@ -184,8 +181,8 @@ impl Follower {
                 }
             }
             XID_EVENT => self.commit(tidb).await?,
-            GTID_EVENT | ANONYMOUS_GTID_EVENT | PREVIOUS_GTIDS_EVENT | ROWS_QUERY_EVENT
-            | HEARTBEAT_EVENT | STOP_EVENT => {}
+            GTID_EVENT | ANONYMOUS_GTID_EVENT | PREVIOUS_GTIDS_EVENT | ROWS_QUERY_EVENT | HEARTBEAT_EVENT
+            | STOP_EVENT => {}
             _ => return Err(unknown()),
         }
         self.progress.position = self.progress.position.max(event.header().log_pos().into());
@@ -228,8 +225,7 @@ impl Follower {
             _ => {}
         }
         let failed = |text: &str, error: Error| Error::Statement(text.to_owned(), error.into());
-        let logged =
-            self.shadow.logged(event, &query).map_err(|error| failed(&query.query(), error))?;
+        let logged = self.shadow.logged(event, &query).map_err(|error| failed(&query.query(), error))?;
         self.ddl(tidb, &logged).await.map_err(|error| failed(&logged.text, error))
     }
 
@@ -238,10 +234,7 @@ impl Follower {
         let request = statement::parse(&logged.text, SqlMode(sql_mode), &logged.database)?;
         if request == statement::Request::NoJob {
             // Its text may hold a password hash.
-            tracing::info!(
-                position = self.progress.position,
-                "TiDB files no job for this statement"
-            );
+            tracing::info!(position = self.progress.position, "TiDB files no job for this statement");
             return Ok(());
         }
         self.tables.clear();

@@ -31,17 +31,10 @@ impl Layout {
     ) -> Result<Self> {
         let columns = table.columns.iter().filter(|column| !column.hidden).enumerate();
         let widths: Vec<_> = columns
-            .map(|(at, column)| {
-                value::width(
-                    column.column_type.kind,
-                    map.get_column_metadata(at).unwrap_or_default(),
-                )
-            })
+            .map(|(at, column)| value::width(column.column_type.kind, map.get_column_metadata(at).unwrap_or_default()))
             .collect();
         if map.columns_count() != widths.len() as u64 {
-            return Err(Error::untranslatable(
-                "the binlog and the shadow disagree about its columns",
-            ));
+            return Err(Error::untranslatable("the binlog and the shadow disagree about its columns"));
         }
         Ok(Self { name, table, widths, subpartitions: subpartitions.max(1) })
     }
@@ -70,12 +63,8 @@ impl Layout {
         }
         while !reader.0.is_empty() {
             match kind {
-                EventType::WRITE_ROWS_EVENT => {
-                    into.insert(&self.name, self.image(&mut reader, partition)?)
-                }
-                EventType::DELETE_ROWS_EVENT => {
-                    into.delete(&self.name, self.image(&mut reader, partition)?)
-                }
+                EventType::WRITE_ROWS_EVENT => into.insert(&self.name, self.image(&mut reader, partition)?),
+                EventType::DELETE_ROWS_EVENT => into.delete(&self.name, self.image(&mut reader, partition)?),
                 _ => {
                     let before = self.image(&mut reader, source_partition)?;
                     into.update(&self.name, before, self.image(&mut reader, partition)?)
@@ -87,14 +76,9 @@ impl Layout {
 
     fn image(&self, reader: &mut Reader<'_>, partition: usize) -> Result<Row> {
         let nulls = reader.take(self.widths.len().div_ceil(8))?;
-        let values =
-            self.table.columns.iter().zip(&self.widths).enumerate().map(|(at, (column, width))| {
-                if is_set(nulls, at) {
-                    Ok(Datum::Null)
-                } else {
-                    value::read(reader, &column.column_type, *width)
-                }
-            });
+        let values = self.table.columns.iter().zip(&self.widths).enumerate().map(|(at, (column, width))| {
+            if is_set(nulls, at) { Ok(Datum::Null) } else { value::read(reader, &column.column_type, *width) }
+        });
         Ok(Row { partition, values: values.collect::<Result<_>>()? })
     }
 }

@@ -59,11 +59,7 @@ impl Shadow {
         for variable in query.status_vars().iter() {
             match variable.get_value() {
                 Ok(StatusVarVal::SqlMode(mode)) => logged.sql_mode = mode.0,
-                Ok(StatusVarVal::Charset {
-                    charset_client,
-                    collation_connection,
-                    collation_server,
-                }) => {
+                Ok(StatusVarVal::Charset { charset_client, collation_connection, collation_server }) => {
                     charset = self.charsets.get(&charset_client).ok_or(Error::Malformed)?;
                     logged.settings.push(format!(
                         "character_set_client = {charset_client}, \
@@ -71,17 +67,11 @@ impl Shadow {
                     ));
                 }
                 // The shadow need not have the time zone tables just for this one.
-                Ok(StatusVarVal::TimeZone(name)) if name.as_bytes() == b"UTC" => {
-                    zone = "'+00:00'".to_owned()
-                }
-                Ok(StatusVarVal::TimeZone(name)) => {
-                    zone = format!("_ascii x'{}'", hex::encode(name.as_bytes()))
-                }
-                Ok(StatusVarVal::AutoIncrement { increment, offset }) => {
-                    logged.settings.push(format!(
-                        "auto_increment_increment = {increment}, auto_increment_offset = {offset}"
-                    ))
-                }
+                Ok(StatusVarVal::TimeZone(name)) if name.as_bytes() == b"UTC" => zone = "'+00:00'".to_owned(),
+                Ok(StatusVarVal::TimeZone(name)) => zone = format!("_ascii x'{}'", hex::encode(name.as_bytes())),
+                Ok(StatusVarVal::AutoIncrement { increment, offset }) => logged
+                    .settings
+                    .push(format!("auto_increment_increment = {increment}, auto_increment_offset = {offset}")),
                 Ok(StatusVarVal::ExplicitDefaultsForTimestamp(is_on)) => {
                     logged.settings.push(format!("explicit_defaults_for_timestamp = {is_on}"));
                 }
@@ -91,14 +81,11 @@ impl Shadow {
             }
         }
         let (mode, seconds) = (logged.sql_mode, event.header().timestamp());
-        logged.settings.push(format!(
-            "sql_mode = {mode}, time_zone = {zone}, timestamp = {seconds}.{micros:06}"
-        ));
+        logged.settings.push(format!("sql_mode = {mode}, time_zone = {zone}, timestamp = {seconds}.{micros:06}"));
         // CREATE TABLE ... SELECT is logged as a full definition with this ending, and then its rows.
         let bytes = query.query_raw();
         logged.bytes = bytes.strip_suffix(b" START TRANSACTION").unwrap_or(bytes).to_vec();
-        logged.text =
-            String::from_utf8_lossy(&value::to_utf8(charset, &logged.bytes)?).into_owned();
+        logged.text = String::from_utf8_lossy(&value::to_utf8(charset, &logged.bytes)?).into_owned();
         Ok(logged)
     }
 
@@ -154,12 +141,7 @@ impl Shadow {
     pub(super) async fn set_format(&mut self, format: &Event) -> Result<()> {
         const CRC32: u8 = 1;
         let mut bytes = Vec::new();
-        frame(
-            &mut bytes,
-            format,
-            EventType::FORMAT_DESCRIPTION_EVENT as u8,
-            &[format.data(), &[CRC32]].concat(),
-        );
+        frame(&mut bytes, format, EventType::FORMAT_DESCRIPTION_EVENT as u8, &[format.data(), &[CRC32]].concat());
         self.apply(&bytes).await?;
         // The event leaves the session expecting GTID events, which it is never sent.
         self.execute("SET gtid_next = 'AUTOMATIC'").await
@@ -202,8 +184,7 @@ impl Shadow {
     /// Forgets the queued rows of tables that are about to lose all their rows.
     pub(super) fn discard(&mut self, is_emptied: impl Fn(&TableName) -> bool) {
         let discarded = self.backlog.extract_if(|name, _| is_emptied(name));
-        self.backlog_bytes -=
-            discarded.flat_map(|(_, batches)| batches).map(|batch| batch.len()).sum::<usize>();
+        self.backlog_bytes -= discarded.flat_map(|(_, batches)| batches).map(|batch| batch.len()).sum::<usize>();
     }
 
     async fn apply(&mut self, events: &[u8]) -> Result<()> {

@@ -62,9 +62,7 @@ struct Parser<'a> {
 impl Parser<'_> {
     fn request(&mut self) -> Result<Request> {
         const NO_JOB: &str = "USER|ROLE|TRIGGER|PROCEDURE|FUNCTION|EVENT";
-        if self.eat("GRANT|REVOKE|FLUSH|ANALYZE|OPTIMIZE|REPAIR")
-            || self.eat("SET PASSWORD|DEFAULT")
-        {
+        if self.eat("GRANT|REVOKE|FLUSH|ANALYZE|OPTIMIZE|REPAIR") || self.eat("SET PASSWORD|DEFAULT") {
             return Ok(Request::NoJob);
         }
         if self.eat("TRUNCATE") {
@@ -130,8 +128,7 @@ impl Parser<'_> {
             return Ok(Request::CreateView(self.table_name()?));
         }
         if self.eat("INDEX") || self.eat("UNIQUE|FULLTEXT INDEX") {
-            let alteration =
-                Alteration { actions: vec![Action::AddIndex], ..Alteration::default() };
+            let alteration = Alteration { actions: vec![Action::AddIndex], ..Alteration::default() };
             return Ok(Request::Alter(self.after("ON")?.table_name()?, alteration));
         }
         if !self.eat("TABLE") {
@@ -145,8 +142,7 @@ impl Parser<'_> {
         // MySQL takes these words only inside a comment, and a column of that name follows `(` or `,`.
         let clustered = self.tokens.windows(2).find_map(|pair| {
             let follows_key = pair[0].is_keyword("KEY") || pair[0].is_symbol(')');
-            let choice =
-                ["NONCLUSTERED", "CLUSTERED"].iter().position(|word| pair[1].is_keyword(word));
+            let choice = ["NONCLUSTERED", "CLUSTERED"].iter().position(|word| pair[1].is_keyword(word));
             choice.filter(|_| follows_key).map(|choice| choice == 1)
         });
         Ok(Request::CreateTable { name, clustered })
@@ -176,12 +172,8 @@ impl Parser<'_> {
         }
         match new_name {
             None => Ok(Request::Alter(name, alteration)),
-            Some(new_name) if alteration.actions.is_empty() => {
-                Ok(Request::Rename(vec![(name, new_name)]))
-            }
-            Some(_) => {
-                Err(Error::untranslatable("TiDB cannot rename a table and change it at once"))
-            }
+            Some(new_name) if alteration.actions.is_empty() => Ok(Request::Rename(vec![(name, new_name)])),
+            Some(_) => Err(Error::untranslatable("TiDB cannot rename a table and change it at once")),
         }
     }
 
@@ -294,8 +286,7 @@ impl Parser<'_> {
         };
         self.eat("=");
         if action == Some(Action::RebaseAutoId) {
-            alteration.auto_increment =
-                self.tokens.first().and_then(|value| value.text.parse().ok());
+            alteration.auto_increment = self.tokens.first().and_then(|value| value.text.parse().ok());
         }
         self.skip();
         alteration.actions.extend(action.filter(|action| !alteration.actions.contains(action)));
@@ -306,9 +297,7 @@ impl Parser<'_> {
     fn at(&self, pattern: &str) -> bool {
         let mut tokens = self.tokens.iter();
         pattern.split(' ').all(|choices| {
-            let is_choice = |token: &Token<'_>| {
-                choices.split('|').any(|word| token.text.eq_ignore_ascii_case(word))
-            };
+            let is_choice = |token: &Token<'_>| choices.split('|').any(|word| token.text.eq_ignore_ascii_case(word));
             tokens.next().is_some_and(is_choice)
         })
     }
@@ -339,9 +328,7 @@ impl Parser<'_> {
     fn skip_clause(&mut self) {
         let mut depth = 0_usize;
         while let Some(token) = self.tokens.first() {
-            if depth == 0
-                && (self.at(",|)") || self.at("PARTITION BY") || self.at("REMOVE PARTITIONING"))
-            {
+            if depth == 0 && (self.at(",|)") || self.at("PARTITION BY") || self.at("REMOVE PARTITIONING")) {
                 return;
             }
             depth = depth + usize::from(token.is_symbol('(')) - usize::from(token.is_symbol(')'));
@@ -358,8 +345,7 @@ impl Parser<'_> {
     }
 
     fn name(&mut self) -> Result<String> {
-        let name =
-            self.tokens.first().and_then(Token::identifier).ok_or_else(|| self.unexpected())?;
+        let name = self.tokens.first().and_then(Token::identifier).ok_or_else(|| self.unexpected())?;
         self.skip();
         Ok(name.into_owned())
     }
@@ -377,18 +363,12 @@ impl Parser<'_> {
 
     fn table_name(&mut self) -> Result<TableName> {
         let first = self.name()?;
-        if self.eat(".") {
-            Ok(TableName::new(first, self.name()?))
-        } else {
-            Ok(TableName::new(self.database, first))
-        }
+        if self.eat(".") { Ok(TableName::new(first, self.name()?)) } else { Ok(TableName::new(self.database, first)) }
     }
 
     fn unexpected(&self) -> Error {
         let place = self.tokens.first().map_or("its end", |token| token.text);
-        Error::untranslatable(format_args!(
-            "no job of TiDB's is known for the statement, at {place}"
-        ))
+        Error::untranslatable(format_args!("no job of TiDB's is known for the statement, at {place}"))
     }
 }
 
@@ -420,14 +400,8 @@ mod tests {
         use Action::*;
         for (clauses, expected) in [
             ("ADD a DECIMAL(4,2), DROP b", &[AddColumn, DropColumn][..]),
-            (
-                "ADD COLUMN (a ENUM('x',')'), b INT, KEY (a, b)), DROP c",
-                &[AddColumn, AddColumn, AddIndex, DropColumn],
-            ),
-            (
-                "ADD CONSTRAINT c UNIQUE (a), ADD CONSTRAINT PRIMARY KEY (b)",
-                &[AddIndex, AddPrimaryKey],
-            ),
+            ("ADD COLUMN (a ENUM('x',')'), b INT, KEY (a, b)), DROP c", &[AddColumn, AddColumn, AddIndex, DropColumn]),
+            ("ADD CONSTRAINT c UNIQUE (a), ADD CONSTRAINT PRIMARY KEY (b)", &[AddIndex, AddPrimaryKey]),
             ("ADD `index` INT COMMENT 'x', ALGORITHM=COPY", &[AddColumn]),
             ("DROP INDEX `PRIMARY`", &[DropPrimaryKey]),
             ("ALTER a SET DEFAULT 3", &[SetDefault]),
@@ -459,19 +433,14 @@ mod tests {
             ("clustered INT PRIMARY KEY", None),
         ] {
             let name = TableName::new("db", "t");
-            assert_eq!(
-                request(&format!("CREATE TABLE t ({body})")),
-                Request::CreateTable { name, clustered }
-            );
+            assert_eq!(request(&format!("CREATE TABLE t ({body})")), Request::CreateTable { name, clustered });
         }
     }
 
     #[test]
     fn statement_is_known_to_have_no_job_or_else_refused() {
         assert_eq!(request("CREATE DEFINER=`a`@`b` TRIGGER x BEFORE INSERT"), Request::NoJob);
-        for text in
-            ["CREATE TABLESPACE s", "ALTER TABLE t ADD a INT, RENAME u", "INSERT INTO t VALUES ()"]
-        {
+        for text in ["CREATE TABLESPACE s", "ALTER TABLE t ADD a INT, RENAME u", "INSERT INTO t VALUES ()"] {
             assert!(parse(text, SqlMode::default(), "db").is_err(), "{text}");
         }
     }

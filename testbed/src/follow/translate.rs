@@ -7,31 +7,21 @@ use super::statement::{Alteration, Renames, Request};
 use super::{Result, is_system};
 use crate::encode::Datum;
 use crate::tidb::{
-    Action, Column, Contents, Ddl, DefaultValue, HandleKind, Index, Kind, PartitionMethod, Table,
-    TableName, Tidb,
+    Action, Column, Contents, Ddl, DefaultValue, HandleKind, Index, Kind, PartitionMethod, Table, TableName, Tidb,
 };
 
 /// Replays the statement on the shadow and returns its jobs. A statement that changed nothing has none.
-pub(super) async fn jobs(
-    tidb: &Tidb,
-    shadow: &mut Shadow,
-    logged: &Logged,
-    request: Request,
-) -> Result<Vec<Ddl>> {
+pub(super) async fn jobs(tidb: &Tidb, shadow: &mut Shadow, logged: &Logged, request: Request) -> Result<Vec<Ddl>> {
     let has_database = async |name: &str| tidb.database_collation(name).await.is_some();
     let has_table = async |name: &TableName| tidb.table(name).await.is_ok();
     let is_in_effect = match &request {
         Request::NoJob => false,
         Request::CreateDatabase(name) => !is_system(name) && !has_database(name).await,
-        Request::AlterDatabase(name) | Request::DropDatabase(name) => {
-            !is_system(name) && has_database(name).await
-        }
+        Request::AlterDatabase(name) | Request::DropDatabase(name) => !is_system(name) && has_database(name).await,
         Request::CreateTable { name, .. } | Request::CreateTableLike { name, .. } => {
             !is_system(&name.database) && !has_table(name).await
         }
-        Request::CreateView(name) | Request::Truncate(name) | Request::Alter(name, _) => {
-            !is_system(&name.database)
-        }
+        Request::CreateView(name) | Request::Truncate(name) | Request::Alter(name, _) => !is_system(&name.database),
         Request::Drop(_) | Request::Rename(_) | Request::Exchange { .. } => true,
     };
     if !is_in_effect {
@@ -78,13 +68,9 @@ pub(super) async fn jobs(
             return Ok(Vec::new());
         }
         Request::Rename(pairs) => Ddl::RenameTables(pairs),
-        Request::Exchange { name, partition, with } => {
-            Ddl::ExchangePartition { name, partition, with }
-        }
+        Request::Exchange { name, partition, with } => Ddl::ExchangePartition { name, partition, with },
         Request::Alter(_, alteration) if alteration.actions.is_empty() => return Ok(Vec::new()),
-        Request::Alter(name, alteration) => {
-            alter(&*tidb.table(&name).await?, shadow, name, alteration).await?
-        }
+        Request::Alter(name, alteration) => alter(&*tidb.table(&name).await?, shadow, name, alteration).await?,
     };
     Ok(vec![ddl])
 }
@@ -110,17 +96,10 @@ async fn settle_rows(shadow: &mut Shadow, request: &Request) -> Result<()> {
     Ok(())
 }
 
-async fn alter(
-    old: &Table,
-    shadow: &mut Shadow,
-    name: TableName,
-    mut alteration: Alteration,
-) -> Result<Ddl> {
+async fn alter(old: &Table, shadow: &mut Shadow, name: TableName, mut alteration: Alteration) -> Result<Ddl> {
     let method = old.partitioning.as_ref().map(|partitioning| partitioning.method);
-    if let (
-        Some(action @ Action::AddPartition),
-        Some(PartitionMethod::Hash | PartitionMethod::Key),
-    ) = (alteration.actions.last_mut(), method)
+    if let (Some(action @ Action::AddPartition), Some(PartitionMethod::Hash | PartitionMethod::Key)) =
+        (alteration.actions.last_mut(), method)
     {
         *action = Action::ReorganizePartition;
         alteration.renews_all_partitions = true;
@@ -157,21 +136,16 @@ fn inherit(old: &Table, new: &mut Table, alteration: &Alteration) -> bool {
         rewrites_rows |= !is_current && !column.is_virtual();
     }
     for index in &mut new.indexes {
-        let before = old
-            .indexes
-            .iter()
-            .find(|before| becomes(&alteration.indexes, &before.name, &index.name));
+        let before = old.indexes.iter().find(|before| becomes(&alteration.indexes, &before.name, &index.name));
         index.id = before.map_or(0, |before| before.id);
     }
     for partition in new.partitions_mut() {
-        let is_renewed = alteration.renews_all_partitions
-            || alteration.renewed_partitions.contains(&partition.name.to_lowercase());
-        let before =
-            old.partitions().iter().find(|before| before.name == partition.name && !is_renewed);
+        let is_renewed =
+            alteration.renews_all_partitions || alteration.renewed_partitions.contains(&partition.name.to_lowercase());
+        let before = old.partitions().iter().find(|before| before.name == partition.name && !is_renewed);
         partition.id = before.map_or(TableId(0), |before| before.id);
     }
-    new.id =
-        if alteration.actions.contains(&Action::RemovePartitioning) { TableId(0) } else { old.id };
+    new.id = if alteration.actions.contains(&Action::RemovePartitioning) { TableId(0) } else { old.id };
     new.auto_increment = alteration.auto_increment.unwrap_or(old.auto_increment);
 
     // TiDB refuses to change a clustered key. Here the table carries on with row ids instead.

@@ -82,11 +82,7 @@ pub(super) fn read(reader: &mut Reader<'_>, of: &ColumnType, width: usize) -> Re
     let fraction_bytes = usize::from(digits).div_ceil(2).min(3);
     let to_micros = 100_u64.pow(3 - fraction_bytes as u32);
     if let Some(bytes) = of.kind.integer_bytes() {
-        return if of.unsigned {
-            reader.little(bytes).map(Datum::Uint)
-        } else {
-            reader.signed(bytes).map(Datum::Int)
-        };
+        return if of.unsigned { reader.little(bytes).map(Datum::Uint) } else { reader.signed(bytes).map(Datum::Int) };
     }
     Ok(match of.kind {
         Kind::Year => Datum::Int(match reader.little(1)? {
@@ -194,11 +190,7 @@ fn json(type_byte: u8, mut body: Reader<'_>, depth: usize) -> Result<Json> {
                 let value = if is_inline { entry } else { container.at(entry.little(width)?)? };
                 values.push(json(type_byte, value, depth + 1)?);
             }
-            if is_object {
-                Json::Object(keys.into_iter().zip(values).collect())
-            } else {
-                Json::Array(values)
-            }
+            if is_object { Json::Object(keys.into_iter().zip(values).collect()) } else { Json::Array(values) }
         }
         4 => match body.little(1)? {
             0 => Json::Null,
@@ -215,8 +207,7 @@ fn json(type_byte: u8, mut body: Reader<'_>, depth: usize) -> Result<Json> {
 
 /// MySQL wraps every SQL type that JSON lacks. TiDB has types for times, and turns a decimal into a double.
 fn opaque(column_type: u8, mut body: Reader<'_>) -> Result<Json> {
-    let mut time =
-        |kind| body.little(8).map(|packed| Json::Time(Time::from_packed(kind, packed, 6)));
+    let mut time = |kind| body.little(8).map(|packed| Json::Time(Time::from_packed(kind, packed, 6)));
     Ok(match column_type {
         7 => time(TimeKind::Timestamp)?,
         10 => time(TimeKind::Date)?,

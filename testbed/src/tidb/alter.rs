@@ -68,11 +68,7 @@ pub(super) fn operation(action: Action, nth: usize, old: &Table, new: &Table) ->
     let position = object! { "Tp": 0, "RelativeColumn": () };
     let column_only_in = |this: &Table, other: &Table| {
         let is_known = |id| other.columns.iter().any(|column| column.id == id);
-        this.columns
-            .iter()
-            .filter(|column| !column.hidden && !is_known(column.id))
-            .nth(nth)
-            .cloned()
+        this.columns.iter().filter(|column| !column.hidden && !is_known(column.id)).nth(nth).cloned()
     };
     let index_only_in = |this: &Table, other: &Table| {
         let wants_primary = matches!(action, Action::AddPrimaryKey | Action::DropPrimaryKey);
@@ -147,9 +143,7 @@ pub(super) fn operation(action: Action, nth: usize, old: &Table, new: &Table) ->
             let base = new.auto_increment.cast_signed();
             Operation::new(number, (base, false), object! { "new_base": base })
         }
-        Action::Comment => {
-            Operation::new(number, [&new.comment], object! { "comment": new.comment })
-        }
+        Action::Comment => Operation::new(number, [&new.comment], object! { "comment": new.comment }),
         Action::Charset => {
             let charset = charset_of(&new.collation);
             let named = object! { "to_charset": charset, "to_collate": new.collation };
@@ -157,9 +151,7 @@ pub(super) fn operation(action: Action, nth: usize, old: &Table, new: &Table) ->
         }
         Action::AddPartition => {
             let mut added = new.partitioning.clone();
-            added
-                .iter_mut()
-                .for_each(|all| all.partitions.retain(|one| !old.partitions().contains(one)));
+            added.iter_mut().for_each(|all| all.partitions.retain(|one| !old.partitions().contains(one)));
             let added = added.as_ref().map(info::partitioning);
             Operation::new(number, (&added,), object! { "part_info": added })
         }
@@ -167,10 +159,7 @@ pub(super) fn operation(action: Action, nth: usize, old: &Table, new: &Table) ->
             let gone = physical_ids_only_in(old, new);
             Operation::new(number, [&gone], object! { "old_partition_ids": gone })
         }
-        Action::DropPartition
-        | Action::ReorganizePartition
-        | Action::PartitionBy
-        | Action::RemovePartitioning => {
+        Action::DropPartition | Action::ReorganizePartition | Action::PartitionBy | Action::RemovePartitioning => {
             let gone = physical_ids_only_in(old, new);
             Operation::new(number, [&gone], object! { "old_physical_tbl_ids": gone })
         }

@@ -123,9 +123,7 @@ impl Catalog {
     /// Starts a new schema version, and returns it with the writes that make it.
     pub(super) fn publish(&mut self) -> (i64, Vec<Mutation>) {
         self.schema_version += 1;
-        for (name, value) in
-            [("SchemaVersionKey", self.schema_version), ("NextGlobalID", self.last_id)]
-        {
+        for (name, value) in [("SchemaVersionKey", self.schema_version), ("NextGlobalID", self.last_id)] {
             self.unpublished.insert(meta_string_key(name), Some(value.to_string().into()));
         }
         let writes = std::mem::take(&mut self.unpublished).into_iter();

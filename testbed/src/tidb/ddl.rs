@@ -103,12 +103,8 @@ pub(super) fn apply(catalog: &mut Catalog, ddl: Ddl, ts: Ts) -> Result<Plan> {
         Ddl::DropTable(name) => planner.drop_table(&name),
         Ddl::TruncateTable(name) => planner.truncate_table(&name),
         Ddl::RenameTables(pairs) => planner.rename_tables(&pairs),
-        Ddl::AlterTable { name, actions, table, backfill } => {
-            planner.alter_table(&name, &actions, table, backfill)
-        }
-        Ddl::ExchangePartition { name, partition, with } => {
-            planner.exchange_partition(name, &partition, with)
-        }
+        Ddl::AlterTable { name, actions, table, backfill } => planner.alter_table(&name, &actions, table, backfill),
+        Ddl::ExchangePartition { name, partition, with } => planner.exchange_partition(name, &partition, with),
     }
 }
 
@@ -296,8 +292,7 @@ impl Planner<'_> {
         backfill: Contents,
     ) -> Result<Plan> {
         let old = self.catalog.take_table(name)?;
-        let renews_id =
-            |action| matches!(action, &Action::PartitionBy | &Action::RemovePartitioning);
+        let renews_id = |action| matches!(action, &Action::PartitionBy | &Action::RemovePartitioning);
         new.id = if actions.iter().any(renews_id) { TableId(0) } else { old.id };
         (new.max_column_id, new.max_index_id) = (old.max_column_id, old.max_index_id);
         self.catalog.assign_ids(&mut new);
@@ -314,21 +309,14 @@ impl Planner<'_> {
         }
         let interim = interim_table(&old, &new);
         let interim = info::table_in_change(&name.table, &interim, State::Public, self.ts, &old);
-        let interim =
-            super::mutation(table_key(job.schema_id, old.id), Some(info::stored(&interim)));
-        let (added, dropped) =
-            (alter::physical_ids_only_in(&new, &old), alter::physical_ids_only_in(&old, &new));
+        let interim = super::mutation(table_key(job.schema_id, old.id), Some(info::stored(&interim)));
+        let (added, dropped) = (alter::physical_ids_only_in(&new, &old), alter::physical_ids_only_in(&old, &new));
         job.table_after = Some(self.catalog.put_table(name, new, self.ts)?);
         let altered = Some((self.catalog.table(name)?.clone(), backfill));
         Ok(Plan { job, interim: Some(interim), altered, added, dropped })
     }
 
-    fn exchange_partition(
-        &mut self,
-        name: TableName,
-        partition: &str,
-        with: TableName,
-    ) -> Result<Plan> {
+    fn exchange_partition(&mut self, name: TableName, partition: &str, with: TableName) -> Result<Plan> {
         let (parted, plain) = (self.catalog.table(&name)?, self.catalog.table(&with)?);
         let layout = |table: &Table| {
             let columns = table.columns.iter().filter(|column| !column.hidden);
@@ -339,11 +327,9 @@ impl Planner<'_> {
         }
         let is_wanted = |name: &str| name.to_lowercase() == partition.to_lowercase();
         let position = parted.partitions().iter().position(|one| is_wanted(&one.name));
-        let position =
-            position.ok_or_else(|| Error::Refused(format!("no partition {partition:?}")))?;
+        let position = position.ok_or_else(|| Error::Refused(format!("no partition {partition:?}")))?;
 
-        let (mut parted, mut plain) =
-            (self.catalog.take_table(&name)?, self.catalog.take_table(&with)?);
+        let (mut parted, mut plain) = (self.catalog.take_table(&name)?, self.catalog.take_table(&with)?);
         let old_plain_id = plain.id;
         std::mem::swap(&mut parted.partitions_mut()[position].id, &mut plain.id);
         let schema = self.catalog.database(&name.database)?.id;

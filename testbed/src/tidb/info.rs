@@ -6,9 +6,7 @@ use serde_json::value::RawValue;
 use tiderace_common::{SchemaId, Ts};
 
 use super::types::charset_of;
-use super::{
-    Column, DefaultValue, ForeignKey, HandleKind, Index, Kind, PartitionMethod, Partitioning, Table,
-};
+use super::{Column, DefaultValue, ForeignKey, HandleKind, Index, Kind, PartitionMethod, Partitioning, Table};
 use crate::encode::Datum;
 
 /// Finished JSON text.
@@ -70,20 +68,15 @@ pub(super) fn table(table_name: &str, table: &Table, state: State, updated: Ts) 
 }
 
 /// `table`, in which the columns and indexes that `public` lacks are not public yet.
-pub(super) fn table_in_change(
-    table_name: &str,
-    table: &Table,
-    state: State,
-    updated: Ts,
-    public: &Table,
-) -> Document {
+pub(super) fn table_in_change(table_name: &str, table: &Table, state: State, updated: Ts, public: &Table) -> Document {
     let state_if = |is_public| if is_public { State::Public } else { State::WriteOnly };
-    let columns = table.columns.iter().map(|one| {
-        column(table, one, state_if(public.columns.iter().any(|known| known.id == one.id)))
-    });
-    let indexes = table.listed_indexes().map(|one| {
-        index(table, one, state_if(public.indexes.iter().any(|known| known.id == one.id)))
-    });
+    let columns = table
+        .columns
+        .iter()
+        .map(|one| column(table, one, state_if(public.columns.iter().any(|known| known.id == one.id))));
+    let indexes = table
+        .listed_indexes()
+        .map(|one| index(table, one, state_if(public.indexes.iter().any(|known| known.id == one.id))));
     let view = table.view.as_ref().map(|select| {
         let definer = object! {
             "Username": "root", "Hostname": "%", "CurrentUser": false,
@@ -136,8 +129,7 @@ pub(super) fn column(table: &Table, column: &Column, state: State) -> Document {
         DefaultValue::Expression(text) => Some(text.as_bytes().into()),
     };
     let origin_default = literal(column, &column.origin_default);
-    let text =
-        |bytes: &Option<Vec<u8>>| bytes.as_deref().map(|b| String::from_utf8_lossy(b).into_owned());
+    let text = |bytes: &Option<Vec<u8>>| bytes.as_deref().map(|b| String::from_utf8_lossy(b).into_owned());
     let bits = |bytes: &Option<Vec<u8>>| {
         bytes.as_ref().filter(|_| of.kind == Kind::Bit).map(|bytes| BASE64_STANDARD.encode(bytes))
     };
@@ -166,9 +158,8 @@ fn flags(table: &Table, column: &Column) -> u32 {
     };
     let is_number = of.kind.integer_bytes().is_some()
         || matches!(of.kind, Kind::Float | Kind::Double | Kind::Decimal | Kind::Bit | Kind::Year);
-    let has_no_default = column.default == DefaultValue::Value(Datum::Null)
-        && !column.nullable
-        && !column.auto_increment;
+    let has_no_default =
+        column.default == DefaultValue::Value(Datum::Null) && !column.nullable && !column.auto_increment;
     [
         (0x1, !column.nullable),
         (0x2, table.primary_key().is_some_and(|key| key.columns.iter().any(is_own))),
@@ -290,13 +281,8 @@ mod tests {
 
     #[test]
     fn defaults_are_strings_with_members_by_name_and_bits_in_base64() {
-        let columns = [
-            ("int unsigned", 7),
-            ("enum('2','1')", 1),
-            ("set('a','b','c')", 5),
-            ("bit(10)", 0x1ff),
-        ]
-        .map(|(of, value)| Column::new(of, of).unwrap().added_with_default(Datum::Uint(value)));
+        let columns = [("int unsigned", 7), ("enum('2','1')", 1), ("set('a','b','c')", 5), ("bit(10)", 0x1ff)]
+            .map(|(of, value)| Column::new(of, of).unwrap().added_with_default(Datum::Uint(value)));
         let info = render(&Table::new(columns.into()));
         let defaults = [0, 1, 2, 3].map(|offset| &info["cols"][offset]["origin_default"]);
         assert_eq!(defaults, ["7", "2", "a,c", "\u{1}\u{fffd}"]);

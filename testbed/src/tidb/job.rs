@@ -79,12 +79,7 @@ pub(super) struct Run<'a> {
 }
 
 impl Job {
-    pub(super) fn new(
-        operation: Operation,
-        schema_id: SchemaId,
-        table_id: TableId,
-        name: TableName,
-    ) -> Self {
+    pub(super) fn new(operation: Operation, schema_id: SchemaId, table_id: TableId, name: TableName) -> Self {
         Self {
             operation,
             parts: Vec::new(),

@@ -46,8 +46,8 @@ pub use self::rows::{Row, RowEncoding, Transaction};
 use self::rows::{RowIds, Writer};
 use self::system::JobTables;
 pub use self::table::{
-    Column, DefaultValue, ForeignKey, Generated, HandleKind, Index, Partition, PartitionMethod,
-    Partitioning, Table, TableName,
+    Column, DefaultValue, ForeignKey, Generated, HandleKind, Index, Partition, PartitionMethod, Partitioning, Table,
+    TableName,
 };
 pub use self::types::{ColumnType, Kind};
 use crate::cluster::{Cluster, Mutation};
@@ -220,13 +220,7 @@ impl Tidb {
         Ok(done)
     }
 
-    async fn step(
-        &self,
-        job: &Job,
-        run: &Run<'_>,
-        step: Step,
-        catalog_writes: Vec<Mutation>,
-    ) -> Result<Ts> {
+    async fn step(&self, job: &Job, run: &Run<'_>, step: Step, catalog_writes: Vec<Mutation>) -> Result<Ts> {
         let mut writes = self.encode(|writer| self.job_tables.record(writer, job, run, step))?;
         writes.extend(catalog_writes);
         Ok(self.cluster.commit(writes).await?)

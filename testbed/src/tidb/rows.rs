@@ -37,12 +37,7 @@ impl Transaction {
     }
 
     /// Replaces a row.
-    pub fn update(
-        &mut self,
-        table: &TableName,
-        before: impl Into<Row>,
-        after: impl Into<Row>,
-    ) -> &mut Self {
+    pub fn update(&mut self, table: &TableName, before: impl Into<Row>, after: impl Into<Row>) -> &mut Self {
         self.changes.push((table.clone(), Some(before.into()), Some(after.into())));
         self
     }
@@ -158,12 +153,7 @@ impl<'a> Writer<'a> {
         Self { row_ids, encoding, writes: BTreeMap::new() }
     }
 
-    pub(super) fn change(
-        &mut self,
-        table: &Table,
-        before: Option<&Row>,
-        after: Option<&Row>,
-    ) -> Result<()> {
+    pub(super) fn change(&mut self, table: &Table, before: Option<&Row>, after: Option<&Row>) -> Result<()> {
         let (mut old_row_id, mut old_entry) = (None, None);
         if let Some(row) = before {
             let physical = physical_id(table, row)?;
@@ -207,8 +197,7 @@ impl<'a> Writer<'a> {
     }
 
     pub(super) fn finish(self) -> Vec<Mutation> {
-        let writes =
-            self.writes.into_iter().filter(|(_, (existed, now))| *existed || now.is_some());
+        let writes = self.writes.into_iter().filter(|(_, (existed, now))| *existed || now.is_some());
         writes.map(|(key, (_, value))| super::mutation(key, value)).collect()
     }
 }
@@ -236,47 +225,27 @@ fn clustered_handle(table: &Table, values: &[Datum]) -> Result<Option<Handle>> {
 }
 
 /// The values as a key holds them, unless the row lacks one.
-fn key_values(
-    table: &Table,
-    columns: &[(String, Option<usize>)],
-    values: &[Datum],
-) -> Option<Vec<Datum>> {
+fn key_values(table: &Table, columns: &[(String, Option<usize>)], values: &[Datum]) -> Option<Vec<Datum>> {
     let key_value = |(name, prefix): &(String, Option<usize>)| {
         let offset = table.offset(name)?;
         let collation = &table.columns[offset].column_type.collation;
         let Datum::Bytes(bytes) = values.get(offset)? else { return values.get(offset).cloned() };
-        let starts_letter =
-            |(_, byte): &(usize, &u8)| collation == "binary" || **byte & 0xc0 != 0x80;
-        let end =
-            prefix.and_then(|length| bytes.iter().enumerate().filter(starts_letter).nth(length));
-        Some(Datum::Bytes(encode::sort_key(
-            collation,
-            &bytes[..end.map_or(bytes.len(), |(at, _)| at)],
-        )))
+        let starts_letter = |(_, byte): &(usize, &u8)| collation == "binary" || **byte & 0xc0 != 0x80;
+        let end = prefix.and_then(|length| bytes.iter().enumerate().filter(starts_letter).nth(length));
+        Some(Datum::Bytes(encode::sort_key(collation, &bytes[..end.map_or(bytes.len(), |(at, _)| at)])))
     };
     columns.iter().map(key_value).collect()
 }
 
 /// The row's entry in the table's first secondary index. Nothing reads these; they only have to be filtered out.
-fn index_entry(
-    table: &Table,
-    physical: TableId,
-    values: &[Datum],
-    handle: &Handle,
-) -> Option<Vec<u8>> {
+fn index_entry(table: &Table, physical: TableId, values: &[Datum], handle: &Handle) -> Option<Vec<u8>> {
     let is_handle = |is_primary| is_primary && table.handle != HandleKind::RowId;
     let index = table.indexes.iter().find(|index| !is_handle(index.is_primary()))?;
     let columns = key_values(table, &index.columns, values)?;
     Some(encode::index_key(physical, index.id, &columns, Some(handle)))
 }
 
-fn row_value(
-    table: &Table,
-    values: &[Datum],
-    encoding: RowEncoding,
-    key: &[u8],
-    handle: &Handle,
-) -> Vec<u8> {
+fn row_value(table: &Table, values: &[Datum], encoding: RowEncoding, key: &[u8], handle: &Handle) -> Vec<u8> {
     let with_ids = |keep: &dyn Fn(&Column, &Datum) -> bool| -> Vec<_> {
         let columns = table.columns.iter().zip(values);
         let kept = columns.filter(|(column, value)| !column.is_virtual() && keep(column, value));
@@ -284,9 +253,7 @@ fn row_value(
     };
     let checksum = match encoding {
         RowEncoding::V1 | RowEncoding::V2 => None,
-        RowEncoding::ColumnChecksum => {
-            Some(Checksum::Columns(encode::column_checksum(&with_ids(&|_, _| true)), None))
-        }
+        RowEncoding::ColumnChecksum => Some(Checksum::Columns(encode::column_checksum(&with_ids(&|_, _| true)), None)),
         RowEncoding::KeyChecksum => Some(Checksum::WithKey(key)),
         RowEncoding::HandleChecksum => Some(Checksum::WithHandle(handle.as_bytes())),
     };
@@ -296,9 +263,7 @@ fn row_value(
 }
 
 fn is_implied(column: &Column, value: &Datum) -> bool {
-    *value == Datum::Null
-        && column.origin_default == Datum::Null
-        && column.default == DefaultValue::Value(Datum::Null)
+    *value == Datum::Null && column.origin_default == Datum::Null && column.default == DefaultValue::Value(Datum::Null)
 }
 
 /// Whether the record key reproduces the column exactly.
@@ -307,9 +272,7 @@ fn is_in_key(table: &Table, column: &Column) -> bool {
     let is_lossy = !matches!(of.kind, Kind::Enum | Kind::Set)
         && encode::needs_restored_data(&of.collation, of.kind == Kind::Varchar);
     let key = table.primary_key().filter(|_| table.handle != HandleKind::RowId && !is_lossy);
-    key.is_some_and(|key| {
-        key.columns.iter().any(|(name, prefix)| *name == column.name && prefix.is_none())
-    })
+    key.is_some_and(|key| key.columns.iter().any(|(name, prefix)| *name == column.name && prefix.is_none()))
 }
 
 #[cfg(test)]
@@ -318,8 +281,7 @@ mod tests {
     use crate::tidb::catalog::Catalog;
 
     fn table(columns: &[(&str, &str)], key: &[&str]) -> Table {
-        let table =
-            Table::new(columns.iter().map(|(name, of)| Column::new(name, of).unwrap()).collect());
+        let table = Table::new(columns.iter().map(|(name, of)| Column::new(name, of).unwrap()).collect());
         let mut table = if key.is_empty() { table } else { table.with_primary_key(key) };
         Catalog::default().assign_ids(&mut table);
         table
@@ -353,8 +315,7 @@ mod tests {
     #[test]
     fn key_column_is_stored_again_only_when_the_key_loses_something() {
         let table = table(&[("c", "char(4)"), ("v", "varchar(4)")], &["c", "v"]);
-        let writes =
-            write(&mut RowIds::default(), &table, &[(None, Some(&["a".into(), "b ".into()]))]);
+        let writes = write(&mut RowIds::default(), &table, &[(None, Some(&["a".into(), "b ".into()]))]);
         assert_eq!(writes, ["016100000000000000f8016200000000000000f8 080402046220"]);
     }
 

@@ -56,16 +56,9 @@ impl JobTables {
     }
 
     /// Writes the job's row for `step`. The last step moves it to history.
-    pub(super) fn record(
-        &self,
-        writer: &mut Writer<'_>,
-        job: &Job,
-        run: &Run<'_>,
-        step: Step,
-    ) -> Result<()> {
+    pub(super) fn record(&self, writer: &mut Writer<'_>, job: &Job, run: &Run<'_>, step: Step) -> Result<()> {
         let meta = Datum::Bytes(info::stored(&job.render(run, step)));
-        let [schema, table] =
-            [job.schema_id.0, job.table_id.0].map(|id| Datum::from(id.to_string().as_str()));
+        let [schema, table] = [job.schema_id.0, job.table_id.0].map(|id| Datum::from(id.to_string().as_str()));
         let row = Row::from(vec![
             run.id.into(),
             0.into(),

@@ -211,9 +211,7 @@ impl ColumnType {
         match self.kind {
             Kind::Enum | Kind::Set => new.members.starts_with(&self.members),
             Kind::Char if is_binary(self) => self.length == new.length,
-            Kind::Decimal | Kind::Float | Kind::Double => {
-                (self.length, self.scale) == (new.length, new.scale)
-            }
+            Kind::Decimal | Kind::Float | Kind::Double => (self.length, self.scale) == (new.length, new.scale),
             _ => self.length <= new.length && self.scale <= new.scale,
         }
     }

@@ -24,8 +24,7 @@ impl Certificates {
         params.distinguished_name.push(rcgen::DnType::CommonName, "authority");
         let ca = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
         let key = KeyPair::generate().unwrap();
-        let certificate =
-            CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &ca).unwrap();
+        let certificate = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &ca).unwrap();
         let (ca, certificate, key) = (ca.pem(), certificate.pem(), key.serialize_pem());
         let dir = tempfile::tempdir().unwrap();
         for (name, pem) in [("ca", &ca), ("certificate", &certificate), ("key", &key)] {
@@ -51,10 +50,7 @@ async fn refused(options: Options, kind: ErrorKind, cause: &str) {
     let mut timeouts = timeouts();
     timeouts.connect = Duration::from_secs(1);
     let error = TikvCluster::connect(options.timeouts(timeouts)).await.unwrap_err();
-    assert!(
-        error.kind() == kind && error.to_string().contains(cause),
-        "expected {cause:?}: {error:?}"
-    );
+    assert!(error.kind() == kind && error.to_string().contains(cause), "expected {cause:?}: {error:?}");
 }
 
 /// Takes connections and never answers.
@@ -67,8 +63,7 @@ async fn mute_server() -> (TcpListener, String) {
 #[tokio::test]
 async fn feed_and_reads_work_over_mutual_tls() {
     let certificates = Certificates::new();
-    let mut rig =
-        Rig::with(certificates.cluster(), |options| options.tls(certificates.client())).await;
+    let mut rig = Rig::with(certificates.cluster(), |options| options.tls(certificates.client())).await;
     rig.subscribe([1]).await;
     let ts = rig.commit(puts(1, 0..3, "secret")).await;
     rig.verify().await;
@@ -85,8 +80,7 @@ async fn wrong_tls_settings_are_named() {
     let plain = Cluster::start(cluster_options()).await.unwrap();
     let to = |cluster: &Cluster| Options::new([cluster.pd_url()]);
     let bare = |cluster: &Cluster| Options::new(cluster.pd_url().rsplit("://").take(1));
-    let stray_key =
-        Tls::new(ours.path("ca")).identity(ours.path("certificate"), theirs.path("key"));
+    let stray_key = Tls::new(ours.path("ca")).identity(ours.path("certificate"), theirs.path("key"));
     tokio::join!(
         refused(to(&secure), Invalid, "needs a CA certificate"),
         refused(to(&plain).tls(ours.client()), Invalid, "must be https"),
@@ -113,11 +107,7 @@ async fn unreachable_pd_and_unusable_options_are_named() {
         refused(Options::new([&mute]), ErrorKind::Unavailable, &no_answer),
         refused(Options::new([&closed_url]), ErrorKind::Unavailable, "refused"),
         refused(Options::new([""; 0]), ErrorKind::Invalid, "no PD URL"),
-        refused(
-            Options::new([&mute]).spill_dir(file.path()),
-            ErrorKind::Invalid,
-            "spill directory"
-        ),
+        refused(Options::new([&mute]).spill_dir(file.path()), ErrorKind::Invalid, "spill directory"),
     );
 }
 

@@ -4,9 +4,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tiderace_common::{
-    BlockerKind, ErrorKind, KeyRange, Span, Subscription, SubscriptionId, TableId,
-};
+use tiderace_common::{BlockerKind, ErrorKind, KeyRange, Span, Subscription, SubscriptionId, TableId};
 use tiderace_testbed::cluster::{ClusterOptions, Mutation, RegionFault};
 use tiderace_tikv::Options;
 
@@ -14,8 +12,7 @@ use crate::rig::{HOUR, Recorder, Rig, cluster_options, key, puts, span, timeouts
 
 fn impatient(options: Options) -> Options {
     let mut timeouts = timeouts();
-    (timeouts.silence, timeouts.initial_scan) =
-        (Duration::from_millis(400), Duration::from_millis(400));
+    (timeouts.silence, timeouts.initial_scan) = (Duration::from_millis(400), Duration::from_millis(400));
     options.timeouts(timeouts)
 }
 
@@ -80,18 +77,14 @@ async fn lasting_refusal_fails_the_subscription_once_and_ends_all_its_regions() 
         rig.await_registrations(0).await;
         assert_eq!(rig.feed.blocker(SubscriptionId(1)).await, None);
         let failures = rig.recorder.delivered.lock().failures.clone();
-        assert!(
-            matches!(&failures[..], [(SubscriptionId(1), error)] if !error.is_retryable()),
-            "{failures:?}"
-        );
+        assert!(matches!(&failures[..], [(SubscriptionId(1), error)] if !error.is_retryable()), "{failures:?}");
     }
 }
 
 #[tokio::test]
 async fn commits_and_rollbacks_that_overtake_the_scan_are_matched() {
     let mut rig = Rig::new().await;
-    let (mut kept, mut undone) =
-        (rig.cluster.begin().with_ttl(HOUR), rig.cluster.begin().with_ttl(HOUR));
+    let (mut kept, mut undone) = (rig.cluster.begin().with_ttl(HOUR), rig.cluster.begin().with_ttl(HOUR));
     kept.flush(&puts(1, 0..4, "first flush")).unwrap();
     undone.prewrite(&puts(1, 4..8, "undone")).unwrap();
     rig.cluster.hold_scans(true);
@@ -122,9 +115,7 @@ async fn silent_region_is_subscribed_again_while_its_neighbours_advance() {
 #[tokio::test]
 async fn scans_are_capped_per_store_and_all_get_their_turn() {
     let one_store = ClusterOptions { stores: 1, ..cluster_options() };
-    let mut rig =
-        Rig::with(one_store, |options| options.scans_per_store(NonZeroUsize::new(3).unwrap()))
-            .await;
+    let mut rig = Rig::with(one_store, |options| options.scans_per_store(NonZeroUsize::new(3).unwrap())).await;
     rig.cluster.hold_scans(true);
     rig.subscribe(1..=2000).await;
     rig.blocked_by(2000, BlockerKind::Region, "on store 1 to start its scan").await;
@@ -179,17 +170,11 @@ async fn waiting_consumer_is_named_and_holds_up_only_its_own_feed() {
     let held = Arc::new(Recorder::default());
     let _closed = held.gate.write().await;
     let other = rig.client.change_source().open(held.clone());
-    other
-        .subscribe(vec![Subscription::new(SubscriptionId(1), span(1), rig.cluster.now())])
-        .await
-        .unwrap();
+    other.subscribe(vec![Subscription::new(SubscriptionId(1), span(1), rig.cluster.now())]).await.unwrap();
     rig.subscribe([1]).await;
     rig.commit(puts(1, 0..3, "both")).await;
     until("the consumer named", async || {
-        other
-            .blocker(SubscriptionId(1))
-            .await
-            .filter(|blocker| blocker.kind == BlockerKind::Backlog)
+        other.blocker(SubscriptionId(1)).await.filter(|blocker| blocker.kind == BlockerKind::Backlog)
     })
     .await;
     rig.verify().await;
@@ -203,8 +188,7 @@ async fn part_of_a_table_with_the_loop_filter_gets_only_its_own_rows() {
     subscription.filter_loop = true;
     rig.feed.subscribe(vec![subscription]).await.unwrap();
     rig.expect(rig.cluster.commit(puts(1, 0..6, "local")).await.unwrap(), &puts(1, 2..4, "local"));
-    let replicated =
-        rig.cluster.begin().with_source(1).commit_one_phase(&puts(1, 2..4, "looped")).unwrap();
+    let replicated = rig.cluster.begin().with_source(1).commit_one_phase(&puts(1, 2..4, "looped")).unwrap();
     until("the part catch up", async || (rig.resolved(1) >= replicated).then_some(())).await;
     rig.verify().await;
 }
@@ -225,26 +209,17 @@ async fn unsubscribing_and_dropping_the_feed_release_the_stores() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn hostile_cluster_loses_nothing() {
     for seed in 0..2 {
-        let hostile = ClusterOptions {
-            chaos: Some(seed),
-            chaos_tick: Duration::from_millis(20),
-            ..cluster_options()
-        };
+        let hostile = ClusterOptions { chaos: Some(seed), chaos_tick: Duration::from_millis(20), ..cluster_options() };
         // The second run spills every row that waits.
         let memory = tiderace_common::MemoryBudget::new(if seed == 0 { 256 << 20 } else { 0 });
         let mut rig = Rig::with(hostile, |options| impatient(options).memory(memory)).await;
         let from = rig.cluster.now();
-        assert!(
-            rig.client.pd().update_service_safe_point("test", HOUR, from).await.unwrap() <= from
-        );
+        assert!(rig.client.pd().update_service_safe_point("test", HOUR, from).await.unwrap() <= from);
         rig.subscribe_from(from, 1..=4).await;
         let mut random = fastrand::Rng::with_seed(seed);
         for round in 0..600 {
             let (table, first) = (random.u64(1..=4), random.u32(..200));
-            let change = |row| Mutation {
-                key: key(table, row),
-                value: (random.u8(..5) > 0).then(|| value(round)),
-            };
+            let change = |row| Mutation { key: key(table, row), value: (random.u8(..5) > 0).then(|| value(round)) };
             rig.commit((first..first + 4).map(change).collect()).await;
             if round % 30 == 0 {
                 rig.verify().await;

@@ -58,8 +58,7 @@ async fn dead_lock_behind_a_full_page_of_live_ones_is_found() {
     dead.prewrite(&[puts(9, [0], "primary"), puts(1, [2000], "dead")].concat()).unwrap();
     let commit_ts = dead.commit_primary().unwrap();
     rig.expect(commit_ts, &puts(1, [2000], "dead"));
-    until("the dead lock go", async || rig.has_delivered(commit_ts, key(1, 2000)).then_some(()))
-        .await;
+    until("the dead lock go", async || rig.has_delivered(commit_ts, key(1, 2000)).then_some(())).await;
     rig.expect(live.commit().unwrap(), &puts(1, 10..1100, "live"));
     rig.verify().await;
 }
@@ -103,28 +102,13 @@ mod half_written {
         let header = Some(RequestHeader { cluster_id: rig.cluster.cluster_id() });
         let mut pd = PdClient::new(dial(rig.cluster.pd_url()));
         let region_id = rig.cluster.region_at(key(1, row)).id;
-        let found = pd
-            .get_region_by_id(GetRegionByIdRequest { header, region_id })
-            .await
-            .unwrap()
-            .into_inner();
+        let found = pd.get_region_by_id(GetRegionByIdRequest { header, region_id }).await.unwrap().into_inner();
         let store_id = found.leader.unwrap().store_id;
-        let store = pd
-            .get_store(GetStoreRequest { header, store_id })
-            .await
-            .unwrap()
-            .into_inner()
-            .store
-            .unwrap();
+        let store = pd.get_store(GetStoreRequest { header, store_id }).await.unwrap().into_inner().store.unwrap();
         let region_epoch = found.region.unwrap().region_epoch;
         let value = puts(1, [row], "half").remove(0).value.unwrap();
         let request = PrewriteRequest {
-            context: Some(Context {
-                region_id,
-                region_epoch,
-                peer: found.leader,
-                ..Context::default()
-            }),
+            context: Some(Context { region_id, region_epoch, peer: found.leader, ..Context::default() }),
             mutations: vec![Mutation { key: key(1, row), value, ..Mutation::default() }],
             primary_lock: key(1, 0),
             secondaries: if row == 0 { vec![key(1, 7)] } else { Vec::new() },
@@ -170,8 +154,7 @@ mod half_written {
     async fn async_commit_takes_the_highest_ts_of_its_locks() {
         let mut rig = following().await;
         let start_ts = rig.cluster.now();
-        let (primary, secondary) =
-            (prewrite(&rig, start_ts, 0, true).await, prewrite(&rig, start_ts, 7, true).await);
+        let (primary, secondary) = (prewrite(&rig, start_ts, 0, true).await, prewrite(&rig, start_ts, 7, true).await);
         assert!(primary < secondary);
         rig.expect(secondary, &puts(1, [0, 7], "half"));
         rig.cluster.advance_clock(2 * HOUR);

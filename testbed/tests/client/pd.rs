@@ -14,9 +14,7 @@ async fn time_rises_through_every_change_of_leader() {
     for _ in 0..4 {
         let before = rig.cluster.now();
         let (first, second) = tokio::try_join!(pd.now(), pd.now()).unwrap();
-        assert!(
-            before < first.min(second) && first != second && first.max(second) < rig.cluster.now()
-        );
+        assert!(before < first.min(second) && first != second && first.max(second) < rig.cluster.now());
         rig.cluster.change_pd_leader();
     }
 }
@@ -40,8 +38,7 @@ async fn regions_are_paged_and_clipped() {
     bounds.iter().for_each(|key| rig.cluster.split_at(key));
     bounds.insert(0, span(1).range().start);
     bounds.push(span(1).range().end);
-    let expected: Vec<_> =
-        bounds.windows(2).map(|pair| KeyRange::new(pair[0].clone(), pair[1].clone())).collect();
+    let expected: Vec<_> = bounds.windows(2).map(|pair| KeyRange::new(pair[0].clone(), pair[1].clone())).collect();
     assert_eq!(rig.client.pd().region_ranges(span(1).range()).await.unwrap(), expected);
     assert_eq!(rig.client.pd().region_ranges(KeyRange::default()).await.unwrap().len(), 1500);
 }
@@ -63,9 +60,7 @@ async fn hole_is_never_part_of_an_answer() {
 #[tokio::test]
 async fn service_safe_point_holds_gc_under_both_semantics() {
     for gc_semantics in [GcSemantics::Classic, GcSemantics::Barrier] {
-        let rig =
-            Rig::with(ClusterOptions { gc_semantics, ..cluster_options() }, |options| options)
-                .await;
+        let rig = Rig::with(ClusterOptions { gc_semantics, ..cluster_options() }, |options| options).await;
         let pd = rig.client.pd();
         let (early, held, late) = (rig.cluster.now(), rig.cluster.now(), rig.cluster.now());
         assert!(pd.update_service_safe_point("feed", Duration::MAX, held).await.unwrap() <= held);
@@ -73,9 +68,6 @@ async fn service_safe_point_holds_gc_under_both_semantics() {
         assert_eq!(pd.update_service_safe_point("too-late", HOUR, early).await.unwrap(), held);
         pd.update_service_safe_point("feed", Duration::ZERO, Ts::ZERO).await.unwrap();
         assert_eq!(rig.cluster.advance_gc(late), late);
-        assert_eq!(
-            pd.update_service_safe_point("reader", Duration::ZERO, Ts::ZERO).await.unwrap(),
-            late
-        );
+        assert_eq!(pd.update_service_safe_point("reader", Duration::ZERO, Ts::ZERO).await.unwrap(), late);
     }
 }

@@ -8,8 +8,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tiderace_common::{
-    Blocker, BlockerKind, ChangeConsumer, ChangeFeed, Error, RawChange, Span, Subscription,
-    SubscriptionId, TableId, Ts,
+    Blocker, BlockerKind, ChangeConsumer, ChangeFeed, Error, RawChange, Span, Subscription, SubscriptionId, TableId, Ts,
 };
 use tiderace_testbed::cluster::{Cluster, ClusterOptions, Mutation};
 use tiderace_tikv::{Options, TikvCluster, Timeouts};
@@ -31,9 +30,7 @@ pub(crate) fn value(text: impl std::fmt::Display) -> Bytes {
 }
 
 pub(crate) fn puts(table: u64, rows: impl IntoIterator<Item = u32>, text: &str) -> Vec<Mutation> {
-    rows.into_iter()
-        .map(|row| Mutation::put(key(table, row), value(format_args!("{text} {row}"))))
-        .collect()
+    rows.into_iter().map(|row| Mutation::put(key(table, row), value(format_args!("{text} {row}")))).collect()
 }
 
 pub(crate) fn cluster_options() -> ClusterOptions {
@@ -43,8 +40,7 @@ pub(crate) fn cluster_options() -> ClusterOptions {
 /// Quick to resolve locks, and so patient with silence that no test passes by subscribing again unless it asks to.
 pub(crate) fn timeouts() -> Timeouts {
     let mut timeouts = Timeouts::default();
-    (timeouts.stuck_lock, timeouts.silence, timeouts.initial_scan) =
-        (Duration::from_millis(100), HOUR, HOUR);
+    (timeouts.stuck_lock, timeouts.silence, timeouts.initial_scan) = (Duration::from_millis(100), HOUR, HOUR);
     timeouts
 }
 
@@ -58,9 +54,7 @@ pub(crate) async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<
             }
         }
     };
-    tokio::time::timeout(Duration::from_secs(90), poll)
-        .await
-        .unwrap_or_else(|_| panic!("never saw {what}"))
+    tokio::time::timeout(Duration::from_secs(90), poll).await.unwrap_or_else(|_| panic!("never saw {what}"))
 }
 
 /// By commit ts and key, the new and the old value.
@@ -91,8 +85,7 @@ impl ChangeConsumer for Recorder {
             let is_covered = delivered.resolved.get(&id).is_some_and(|ts| change.commit_ts <= *ts);
             let values = (change.value.clone(), change.old_value.clone());
             let is_new =
-                delivered.changes.insert((change.commit_ts, change.key.clone()), values.clone())
-                    != Some(values);
+                delivered.changes.insert((change.commit_ts, change.key.clone()), values.clone()) != Some(values);
             if (is_new && is_covered) || !span(id.0).range().contains(&change.key) {
                 delivered.misplaced.push(change);
             }
@@ -128,10 +121,7 @@ impl Rig {
         Self::with(cluster_options(), |options| options).await
     }
 
-    pub(crate) async fn with(
-        cluster: ClusterOptions,
-        adjust: impl FnOnce(Options) -> Options,
-    ) -> Self {
+    pub(crate) async fn with(cluster: ClusterOptions, adjust: impl FnOnce(Options) -> Options) -> Self {
         let cluster = Cluster::start(cluster).await.unwrap();
         let options = adjust(Options::new([cluster.pd_url()]).timeouts(timeouts()));
         let client = TikvCluster::connect(options).await.unwrap();
@@ -148,9 +138,7 @@ impl Rig {
 
     pub(crate) async fn subscribe_from(&mut self, from: Ts, tables: impl IntoIterator<Item = u64>) {
         let tables = Vec::from_iter(tables);
-        let subscriptions = tables
-            .iter()
-            .map(|table| Subscription::new(SubscriptionId(*table), span(*table), from));
+        let subscriptions = tables.iter().map(|table| Subscription::new(SubscriptionId(*table), span(*table), from));
         self.feed.subscribe(subscriptions.collect()).await.unwrap();
         self.tables.extend(tables);
         self.written.retain(|(commit_ts, _), _| *commit_ts > from);
@@ -190,13 +178,7 @@ impl Rig {
     }
 
     pub(crate) fn resolved(&self, table: u64) -> Ts {
-        self.recorder
-            .delivered
-            .lock()
-            .resolved
-            .get(&SubscriptionId(table))
-            .copied()
-            .unwrap_or_default()
+        self.recorder.delivered.lock().resolved.get(&SubscriptionId(table)).copied().unwrap_or_default()
     }
 
     /// Waits until the table's blocker is of `kind` and says `text`.

@@ -24,10 +24,7 @@ async fn scan_pages_across_regions_and_stops_at_its_limit_and_its_end() {
     for row in [256, 300, 950] {
         rig.cluster.split_at(key(1, row));
     }
-    assert_eq!(
-        read(&rig, KeyRange::default(), ts, usize::MAX).await,
-        pairs(puts(1, 0..900, "then"))
-    );
+    assert_eq!(read(&rig, KeyRange::default(), ts, usize::MAX).await, pairs(puts(1, 0..900, "then")));
     assert_eq!(read(&rig, span(1).range(), ts, 301).await, pairs(puts(1, 0..301, "then")));
     let inner = KeyRange::new(key(1, 44), key(1, 300));
     assert_eq!(read(&rig, inner, ts, 999).await, pairs(puts(1, 44..300, "then")));
@@ -46,11 +43,7 @@ async fn scan_follows_regions_that_changed_since_they_were_cached() {
             rig.cluster.merge_at(key(1, round - 1));
         }
         rig.cluster.fail_next_request(key(1, 9), fault);
-        assert_eq!(
-            read(&rig, span(1).range(), ts, 99).await,
-            pairs(puts(1, 0..10, "row")),
-            "{fault:?}"
-        );
+        assert_eq!(read(&rig, span(1).range(), ts, 99).await, pairs(puts(1, 0..10, "row")), "{fault:?}");
     }
 }
 
@@ -77,10 +70,7 @@ async fn scan_waits_for_a_live_lock_and_names_it_at_the_deadline() {
     live.prewrite_async(&puts(1, 0..3, "async"), Ts::ZERO).unwrap();
     let ts = rig.cluster.now();
     let error = rig.client.snapshot_reader().scan(span(1).range(), ts, 9).await.unwrap_err();
-    assert!(
-        error.is_retryable() && error.to_string().contains(&live.start_ts().to_string()),
-        "{error}"
-    );
+    assert!(error.is_retryable() && error.to_string().contains(&live.start_ts().to_string()), "{error}");
     live.commit().unwrap();
     assert_eq!(read(&rig, span(1).range(), ts, 9).await, pairs(puts(1, 0..3, "async")));
 }

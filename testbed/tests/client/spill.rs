@@ -8,8 +8,7 @@ const LIMIT: usize = 256 << 10;
 
 async fn small_memory(dir: &std::path::Path) -> (Rig, MemoryBudget) {
     let budget = MemoryBudget::new(LIMIT);
-    let mut rig =
-        Rig::with(cluster_options(), |options| options.memory(budget.clone()).spill_dir(dir)).await;
+    let mut rig = Rig::with(cluster_options(), |options| options.memory(budget.clone()).spill_dir(dir)).await;
     rig.cluster.split_at(key(1, 3000));
     rig.subscribe([1]).await;
     rig.verify().await;
@@ -20,8 +19,7 @@ async fn small_memory(dir: &std::path::Path) -> (Rig, MemoryBudget) {
 async fn large_transactions_wait_on_disk_and_only_the_committed_one_arrives() {
     let dir = tempfile::tempdir().unwrap();
     let (mut rig, budget) = small_memory(dir.path()).await;
-    let (mut kept, mut undone) =
-        (rig.cluster.begin().with_ttl(HOUR), rig.cluster.begin().with_ttl(HOUR));
+    let (mut kept, mut undone) = (rig.cluster.begin().with_ttl(HOUR), rig.cluster.begin().with_ttl(HOUR));
     let mutations = puts(1, (0..10_000).step_by(2), "kept");
     kept.prewrite(&mutations).unwrap();
     undone.prewrite(&puts(1, (1..10_000).step_by(2), "undone")).unwrap();

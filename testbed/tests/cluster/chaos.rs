@@ -30,11 +30,7 @@ fn key(number: u8) -> Bytes {
 async fn resolve_locks(bed: &Bed, near: &Bytes) -> Option<()> {
     let (mut client, context) = bed.kv(near);
     let current_ts = bed.cluster.now().0;
-    let request = kv::ScanLockRequest {
-        context: context.clone(),
-        max_version: current_ts,
-        ..Default::default()
-    };
+    let request = kv::ScanLockRequest { context: context.clone(), max_version: current_ts, ..Default::default() };
     for lock in client.kv_scan_lock(request).await.ok()?.into_inner().locks {
         let start_version = lock.lock_version;
         let (mut at_primary, primary_context) = bed.kv(&lock.primary_lock);
@@ -53,12 +49,8 @@ async fn resolve_locks(bed: &Bed, near: &Bytes) -> Option<()> {
             Some(primary) if primary.use_async_commit => primary.min_commit_ts,
             Some(_) => continue,
         };
-        let request = kv::ResolveLockRequest {
-            context: context.clone(),
-            start_version,
-            commit_version,
-            ..Default::default()
-        };
+        let request =
+            kv::ResolveLockRequest { context: context.clone(), start_version, commit_version, ..Default::default() };
         client.kv_resolve_lock(request).await.ok()?;
     }
     Some(())
@@ -76,10 +68,7 @@ impl Follower {
         let value = (commit.op_type() == OpType::Put).then(|| prewrite.value.clone());
         let version = (value, prewrite.old_value.clone());
         let before = self.versions.insert(commit.commit_ts, version.clone());
-        assert!(
-            before.is_some() || commit.commit_ts > self.resolved.load(SeqCst),
-            "a row came after its resolved ts"
-        );
+        assert!(before.is_some() || commit.commit_ts > self.resolved.load(SeqCst), "a row came after its resolved ts");
         assert!(before.is_none_or(|before| before == version));
     }
 
@@ -88,11 +77,7 @@ impl Follower {
         let own = key(self.number);
         let mut feed = bed.open(bed.cluster.region_at(&own).leader);
         let request = bed.request(&own, Ts(self.resolved.load(SeqCst)));
-        feed.send(ChangeDataRequest {
-            start_key: mc(&own),
-            end_key: mc(key(self.number + 1)),
-            ..request
-        });
+        feed.send(ChangeDataRequest { start_key: mc(&own), end_key: mc(key(self.number + 1)), ..request });
         let mut prewrites = BTreeMap::<(u64, Bytes), Row>::new();
         let mut held = Some(Vec::new());
         let mut deadline = tokio::time::Instant::now() + PATIENCE;
@@ -130,10 +115,7 @@ impl Follower {
                 (LogType::Rollback | LogType::Unknown, _) => continue,
             };
             for commit in commits {
-                self.emit(
-                    &commit,
-                    &prewrites.remove(&(commit.start_ts, commit.key.clone())).unwrap(),
-                );
+                self.emit(&commit, &prewrites.remove(&(commit.start_ts, commit.key.clone())).unwrap());
             }
         }
     }
@@ -166,8 +148,7 @@ async fn every_fault_happens_and_a_careful_client_misses_nothing() {
     let progress: Vec<_> = (0..KEYS).map(|_| Arc::new(AtomicU64::new(0))).collect();
     let followers = (0..).zip(&progress).map(|(number, resolved)| {
         let (bed, target) = (bed.clone(), Arc::clone(&target));
-        let mut follower =
-            Follower { number, resolved: Arc::clone(resolved), versions: Versions::new() };
+        let mut follower = Follower { number, resolved: Arc::clone(resolved), versions: Versions::new() };
         tokio::spawn(async move {
             while follower.resolved.load(SeqCst) < target.load(SeqCst) {
                 follower.subscribe(&bed, &target).await;
@@ -187,26 +168,19 @@ async fn every_fault_happens_and_a_careful_client_misses_nothing() {
         {
             for _ in 0..3 {
                 let numbers = rng.choose_multiple(0..KEYS, 2);
-                let mut value =
-                    || (rng.u8(..4) > 0).then(|| vec![rng.u8(..); rng.usize(1..400)].into());
-                let mutations: Vec<_> = numbers
-                    .iter()
-                    .map(|&number| Mutation { key: key(number), value: value() })
-                    .collect();
+                let mut value = || (rng.u8(..4) > 0).then(|| vec![rng.u8(..); rng.usize(1..400)].into());
+                let mutations: Vec<_> =
+                    numbers.iter().map(|&number| Mutation { key: key(number), value: value() }).collect();
                 let commit_ts = bed.commit(&mutations).await;
                 assert!(commit_ts >= std::mem::replace(&mut last, commit_ts));
                 for (number, Mutation { key, value }) in numbers.into_iter().zip(mutations) {
                     assert_eq!(bed.cluster.get(key), value);
                     let versions = &mut model[usize::from(number)];
                     let old = versions.values().next_back().and_then(|(value, _)| value.clone());
-                    assert_eq!(
-                        versions.insert(commit_ts.0, (value, old.unwrap_or_default())),
-                        None
-                    );
+                    assert_eq!(versions.insert(commit_ts.0, (value, old.unwrap_or_default())), None);
                 }
             }
-            hold_gc(&bed, progress.iter().map(|resolved| resolved.load(SeqCst)).min().unwrap())
-                .await;
+            hold_gc(&bed, progress.iter().map(|resolved| resolved.load(SeqCst)).min().unwrap()).await;
         }
     };
     let finished = tokio::time::timeout(Duration::from_secs(300), write_until_all_happened).await;

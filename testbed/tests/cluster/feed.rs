@@ -26,19 +26,11 @@ async fn commit_has_no_old_value_and_only_a_short_value() {
     let mut feed = bed.follow("a").await;
     bed.commit(&[put("a", "new")]).await;
     bed.commit(&[Mutation::delete("a")]).await;
-    let expected = [
-        "Prewrite Put a=new/old",
-        "Commit Put a=new/",
-        "Prewrite Delete a=/new",
-        "Commit Delete a=/",
-    ];
+    let expected = ["Prewrite Put a=new/old", "Commit Put a=new/", "Prewrite Delete a=/new", "Commit Delete a=/"];
     assert_eq!(feed.drain(&bed.cluster).await, expected);
     for (length, in_commit) in [(255, 255), (256, 0)] {
         bed.commit(&[Mutation::put("a", vec![1; length])]).await;
-        assert_eq!(
-            [feed.row().await.value.len(), feed.row().await.value.len()],
-            [length, in_commit]
-        );
+        assert_eq!([feed.row().await.value.len(), feed.row().await.value.len()], [length, in_commit]);
     }
 }
 
@@ -54,10 +46,7 @@ async fn each_kind_of_transaction_has_its_rows() {
     txn.prewrite(&[put("a", "2")]).unwrap();
     txn.heartbeat(Duration::from_secs(60)).unwrap();
     txn.rollback().unwrap();
-    assert_eq!(
-        feed.drain(&bed.cluster).await,
-        ["Prewrite Put a=2/1", "Prewrite Put a=2/1", "Rollback Unknown a=/"]
-    );
+    assert_eq!(feed.drain(&bed.cluster).await, ["Prewrite Put a=2/1", "Prewrite Put a=2/1", "Rollback Unknown a=/"]);
 
     let mut txn = bed.cluster.begin();
     txn.prewrite_lock_only(&["a".into()]).unwrap();
@@ -92,11 +81,7 @@ async fn txn_source_filters_rows_but_not_snapshots() {
 async fn only_data_locks_in_range_hold_the_resolved_ts() {
     let bed = Bed::new().await;
     let mut feed = bed.open(1);
-    feed.send(ChangeDataRequest {
-        start_key: mc("a"),
-        end_key: mc("c"),
-        ..bed.request("a", Ts::ZERO)
-    });
+    feed.send(ChangeDataRequest { start_key: mc("a"), end_key: mc("c"), ..bed.request("a", Ts::ZERO) });
     feed.scan().await;
     bed.cluster.begin().prewrite(&[put("c", "outside")]).unwrap();
     bed.cluster.begin().lock_pessimistic(&["a".into()]).unwrap();
@@ -129,10 +114,7 @@ async fn resolved_ts_comes_in_groups_that_report_their_minimum() {
     bed.cluster.advance_resolved_ts();
     for (size, held) in [(8, true), (32, false), (10, false)] {
         let group = feed.resolved().await;
-        assert_eq!(
-            (group.regions.len(), group.ts == txn.start_ts().0, group.request_id),
-            (size, held, 1)
-        );
+        assert_eq!((group.regions.len(), group.ts == txn.start_ts().0, group.request_id), (size, held, 1));
     }
 }
 
@@ -183,17 +165,11 @@ async fn deregistering_answers_once_for_each_removed_region() {
         feed.send(ChangeDataRequest { request_id, ..bed.request("z", Ts::ZERO) });
         feed.scan().await;
     }
-    let all_of_one = ChangeDataRequest {
-        request_id: 1,
-        request: Some(Request::Deregister(Deregister {})),
-        ..Default::default()
-    };
+    let all_of_one =
+        ChangeDataRequest { request_id: 1, request: Some(Request::Deregister(Deregister {})), ..Default::default() };
     feed.send(all_of_one.clone());
     feed.send(all_of_one);
-    assert!(
-        feed.error().await.region_not_found.is_some()
-            && feed.error().await.region_not_found.is_some()
-    );
+    assert!(feed.error().await.region_not_found.is_some() && feed.error().await.region_not_found.is_some());
     assert_nothing_queued(&bed, &mut feed).await;
     assert_eq!(bed.cluster.subscriptions(), 1);
     feed.requests = None;
@@ -221,9 +197,7 @@ async fn region_changes_end_subscriptions() {
     }
     let mut feed = bed.follow("a").await;
     bed.cluster.drop_streams(leader);
-    assert!(
-        matches!(feed.next().await, Seen::End(Some(status)) if status.code() == Code::Unavailable)
-    );
+    assert!(matches!(feed.next().await, Seen::End(Some(status)) if status.code() == Code::Unavailable));
     assert_eq!(bed.cluster.subscriptions(), 0);
 }
 

@@ -27,12 +27,8 @@ async fn prewrite(
 
 async fn commit(bed: &Bed, key: &'static str, start: Ts, commit: Ts) -> Option<kv::KeyError> {
     let (mut client, context) = bed.kv(key);
-    let request = kv::CommitRequest {
-        context,
-        start_version: start.0,
-        keys: vec![key.into()],
-        commit_version: commit.0,
-    };
+    let request =
+        kv::CommitRequest { context, start_version: start.0, keys: vec![key.into()], commit_version: commit.0 };
     client.kv_commit(request).await.unwrap().into_inner().error
 }
 
@@ -58,29 +54,15 @@ async fn status(
 async fn scan(bed: &Bed, start: &'static str, end: &'static str, limit: u32) -> kv::ScanResponse {
     let (mut client, context) = bed.kv(start);
     let version = bed.cluster.now().0;
-    let request = kv::ScanRequest {
-        context,
-        start_key: start.into(),
-        end_key: end.into(),
-        limit,
-        version,
-        ..Default::default()
-    };
+    let request =
+        kv::ScanRequest { context, start_key: start.into(), end_key: end.into(), limit, version, ..Default::default() };
     client.kv_scan(request).await.unwrap().into_inner()
 }
 
 async fn locks(bed: &Bed) -> Vec<bytes::Bytes> {
     let (mut client, context) = bed.kv("");
     let request = kv::ScanLockRequest { context, max_version: u64::MAX, ..Default::default() };
-    client
-        .kv_scan_lock(request)
-        .await
-        .unwrap()
-        .into_inner()
-        .locks
-        .into_iter()
-        .map(|lock| lock.key)
-        .collect()
+    client.kv_scan_lock(request).await.unwrap().into_inner().locks.into_iter().map(|lock| lock.key).collect()
 }
 
 #[tokio::test]
@@ -100,10 +82,7 @@ async fn requests_are_checked_against_the_region() {
     assert!(error(&fresh, "z").await.unwrap().server_is_busy.is_some());
     assert_eq!(error(&fresh, "z").await, None);
     let leader = bed.cluster.move_leader("z");
-    assert_eq!(
-        error(&fresh, "z").await.unwrap().not_leader.unwrap().leader.unwrap().store_id,
-        leader
-    );
+    assert_eq!(error(&fresh, "z").await.unwrap().not_leader.unwrap().leader.unwrap().store_id, leader);
     bed.cluster.merge_at("z");
     assert!(error(&fresh, "z").await.unwrap().region_not_found.is_some());
 }
@@ -118,17 +97,11 @@ async fn two_phase_commit_isolates_snapshots_and_writers() {
     assert!(prewrite(&bed, "a", rival, |_| {}).await.errors[0].locked.is_some());
     assert_ne!(commit(&bed, "a", start, start).await, None);
     let ts = bed.cluster.now();
-    assert_eq!(
-        [commit(&bed, "a", start, ts).await, commit(&bed, "a", start, ts).await],
-        [None, None]
-    );
+    assert_eq!([commit(&bed, "a", start, ts).await, commit(&bed, "a", start, ts).await], [None, None]);
     assert!(bed.get("a", ts.prev()).await.not_found);
     assert_eq!(bed.get("a", ts).await.value, "v");
     assert!(prewrite(&bed, "a", rival, |_| {}).await.errors[0].conflict.is_some());
-    let insert = prewrite(&bed, "a", bed.cluster.now(), |request| {
-        request.mutations[0].op = Op::Insert.into()
-    })
-    .await;
+    let insert = prewrite(&bed, "a", bed.cluster.now(), |request| request.mutations[0].op = Op::Insert.into()).await;
     assert!(insert.errors[0].already_exist.is_some());
 }
 
@@ -162,11 +135,7 @@ async fn expired_primary_is_rolled_back_for_good() {
     assert_eq!(locks(&bed).await, ["b"]);
     let (mut client, context) = bed.kv("b");
     client
-        .kv_resolve_lock(kv::ResolveLockRequest {
-            context,
-            start_version: start.0,
-            ..Default::default()
-        })
+        .kv_resolve_lock(kv::ResolveLockRequest { context, start_version: start.0, ..Default::default() })
         .await
         .unwrap();
     assert!(locks(&bed).await.is_empty() && bed.cluster.get("b").is_none());
@@ -188,18 +157,9 @@ async fn computed_commit_ts_lies_above_every_read() {
     let bed = Bed::new().await;
     let [first, second, third, read] = [(); 4].map(|()| bed.cluster.now());
     bed.get("z", read).await;
-    assert_eq!(
-        prewrite(&bed, "a", first, |request| request.try_one_pc = true).await.one_pc_commit_ts,
-        read.0 + 1
-    );
-    assert_eq!(
-        prewrite(&bed, "b", second, |request| request.use_async_commit = true).await.min_commit_ts,
-        read.0 + 1
-    );
-    let late = prewrite(&bed, "c", third, |request| {
-        (request.try_one_pc, request.max_commit_ts) = (true, read.0)
-    })
-    .await;
+    assert_eq!(prewrite(&bed, "a", first, |request| request.try_one_pc = true).await.one_pc_commit_ts, read.0 + 1);
+    assert_eq!(prewrite(&bed, "b", second, |request| request.use_async_commit = true).await.min_commit_ts, read.0 + 1);
+    let late = prewrite(&bed, "c", third, |request| (request.try_one_pc, request.max_commit_ts) = (true, read.0)).await;
     assert_eq!(late, Default::default());
     assert_eq!(locks(&bed).await, ["b", "c"]);
 }
@@ -215,11 +175,7 @@ async fn async_commit_is_decided_by_its_secondaries() {
     assert_eq!(status(&bed, "a", start, |_| {}).await.lock_info.unwrap().secondaries, ["b"]);
     let check = async |key: &'static str| {
         let (mut client, context) = bed.kv(key);
-        let request = kv::CheckSecondaryLocksRequest {
-            context,
-            keys: vec![key.into()],
-            start_version: start.0,
-        };
+        let request = kv::CheckSecondaryLocksRequest { context, keys: vec![key.into()], start_version: start.0 };
         client.kv_check_secondary_locks(request).await.unwrap().into_inner()
     };
     assert_eq!(check("b").await.locks.len(), 1);

@@ -17,26 +17,14 @@ async fn tso(bed: &Bed, member: usize, count: u32) -> Result<Ts, Status> {
 
 /// The start key and the leader's store of each region that PD lists.
 async fn scan(bed: &Bed, start: &str, limit: i32) -> Vec<(bytes::Bytes, u64)> {
-    let request = pdpb::ScanRegionsRequest {
-        header: bed.header(),
-        start_key: mc(start),
-        limit,
-        end_key: mc("x"),
-    };
+    let request = pdpb::ScanRegionsRequest { header: bed.header(), start_key: mc(start), limit, end_key: mc("x") };
     let regions = bed.pd().scan_regions(request).await.unwrap().into_inner().regions;
-    regions
-        .into_iter()
-        .map(|found| (found.region.unwrap().start_key, found.leader.unwrap().store_id))
-        .collect()
+    regions.into_iter().map(|found| (found.region.unwrap().start_key, found.leader.unwrap().store_id)).collect()
 }
 
 async fn hold(bed: &Bed, id: &'static str, ttl: i64, ts: u64) -> (bytes::Bytes, u64) {
-    let request = pdpb::UpdateServiceGcSafePointRequest {
-        header: bed.header(),
-        service_id: id.into(),
-        ttl,
-        safe_point: ts,
-    };
+    let request =
+        pdpb::UpdateServiceGcSafePointRequest { header: bed.header(), service_id: id.into(), ttl, safe_point: ts };
     let answer = bed.pd().update_service_gc_safe_point(request).await.unwrap().into_inner();
     (answer.service_id, answer.min_safe_point)
 }
@@ -56,12 +44,8 @@ async fn timestamp_batches_do_not_overlap() {
 #[tokio::test]
 async fn only_the_leader_answers_but_anyone_names_it() {
     let bed = Bed::new().await;
-    let leader = async || {
-        bed.pd().get_members(pdpb::GetMembersRequest::default()).await.unwrap().into_inner().leader
-    };
-    let refusal = async |header| {
-        bed.pd().get_gc_safe_point(pdpb::GetGcSafePointRequest { header }).await.unwrap_err()
-    };
+    let leader = async || bed.pd().get_members(pdpb::GetMembersRequest::default()).await.unwrap().into_inner().leader;
+    let refusal = async |header| bed.pd().get_gc_safe_point(pdpb::GetGcSafePointRequest { header }).await.unwrap_err();
     assert_eq!(refusal(None).await.code(), Code::FailedPrecondition);
     bed.cluster.depose_pd_leader();
     assert_eq!(leader().await, None);
@@ -76,12 +60,8 @@ async fn only_the_leader_answers_but_anyone_names_it() {
 #[tokio::test]
 async fn unknown_store_is_an_error_in_the_header() {
     let bed = Bed::new().await;
-    let answer = bed
-        .pd()
-        .get_store(pdpb::GetStoreRequest { header: bed.header(), store_id: 9 })
-        .await
-        .unwrap()
-        .into_inner();
+    let answer =
+        bed.pd().get_store(pdpb::GetStoreRequest { header: bed.header(), store_id: 9 }).await.unwrap().into_inner();
     assert_eq!(answer.header.unwrap().error.unwrap().r#type(), pdpb::ErrorType::Unknown);
 }
 
@@ -126,8 +106,7 @@ async fn classic_pd_answers_with_the_callers_own_entry() {
 
 #[tokio::test]
 async fn barrier_pd_answers_with_the_transaction_safe_point() {
-    let bed =
-        Bed::with(ClusterOptions { gc_semantics: GcSemantics::Barrier, ..Bed::options() }).await;
+    let bed = Bed::with(ClusterOptions { gc_semantics: GcSemantics::Barrier, ..Bed::options() }).await;
     hold(&bed, "keeper", 60, 10).await;
     assert_eq!(bed.cluster.advance_gc(Ts(50)), Ts(10));
     assert_eq!(hold(&bed, "keeper", 60, 11).await, ("gc_worker".into(), 10));

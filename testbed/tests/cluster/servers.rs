@@ -36,10 +36,7 @@ async fn servers_stop_with_the_last_handle() {
 async fn headers_come_only_with_the_first_message() {
     let bed = Bed::new().await;
     bed.cluster.hold_scans(true);
-    let requests = futures::StreamExt::chain(
-        tokio_stream::once(bed.request("a", Ts::ZERO)),
-        tokio_stream::pending(),
-    );
+    let requests = futures::StreamExt::chain(tokio_stream::once(bed.request("a", Ts::ZERO)), tokio_stream::pending());
     let mut client = ChangeDataClient::new(bed.store(1));
     let mut call = tokio::spawn(async move { client.event_feed(requests).await });
     until(|| bed.cluster.subscriptions() == 1).await;
@@ -56,22 +53,12 @@ async fn mutual_tls_needs_a_client_certificate() {
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
     let key = KeyPair::generate().unwrap();
-    let certificate = CertificateParams::new(["127.0.0.1".into()])
-        .unwrap()
-        .signed_by(&key, &authority)
-        .unwrap()
-        .pem();
+    let certificate = CertificateParams::new(["127.0.0.1".into()]).unwrap().signed_by(&key, &authority).unwrap().pem();
     let identity = Identity::from_pem(&certificate, key.serialize_pem());
-    let tls =
-        TlsOptions { certificate, key: key.serialize_pem(), client_ca: Some(authority.pem()) };
-    let cluster =
-        Cluster::start(ClusterOptions { tls: Some(tls), ..Bed::options() }).await.unwrap();
+    let tls = TlsOptions { certificate, key: key.serialize_pem(), client_ca: Some(authority.pem()) };
+    let cluster = Cluster::start(ClusterOptions { tls: Some(tls), ..Bed::options() }).await.unwrap();
     let members = async |config| {
-        let channel = Channel::from_shared(cluster.pd_url())
-            .unwrap()
-            .tls_config(config)
-            .unwrap()
-            .connect_lazy();
+        let channel = Channel::from_shared(cluster.pd_url()).unwrap().tls_config(config).unwrap().connect_lazy();
         PdClient::new(channel).get_members(GetMembersRequest::default()).await
     };
     let anonymous = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority.pem()));

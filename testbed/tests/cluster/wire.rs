@@ -63,14 +63,11 @@ impl Bed {
     pub(crate) async fn with(options: ClusterOptions) -> Self {
         let cluster = Cluster::start(options).await.unwrap();
         let channel = |url: String| Channel::from_shared(url).unwrap().connect_lazy();
-        let members =
-            cluster.pd_urls().iter().map(|url| PdClient::new(channel(url.clone()))).collect();
+        let members = cluster.pd_urls().iter().map(|url| PdClient::new(channel(url.clone()))).collect();
         let mut bed = Self { cluster, members, stores: Vec::new() };
-        let request =
-            pdpb::GetAllStoresRequest { header: bed.header(), exclude_tombstone_stores: true };
+        let request = pdpb::GetAllStoresRequest { header: bed.header(), exclude_tombstone_stores: true };
         let stores = bed.pd().get_all_stores(request).await.unwrap().into_inner().stores;
-        bed.stores =
-            stores.iter().map(|store| channel(format!("http://{}", store.address))).collect();
+        bed.stores = stores.iter().map(|store| channel(format!("http://{}", store.address))).collect();
         bed
     }
 
@@ -91,19 +88,12 @@ impl Bed {
     }
 
     /// A client of the leader of `key`, and the context that it expects.
-    pub(crate) fn kv(
-        &self,
-        key: impl AsRef<[u8]>,
-    ) -> (TikvClient<Channel>, Option<kvrpcpb::Context>) {
+    pub(crate) fn kv(&self, key: impl AsRef<[u8]>) -> (TikvClient<Channel>, Option<kvrpcpb::Context>) {
         let region = self.cluster.region_at(key);
         let context = kvrpcpb::Context {
             region_id: region.id,
             region_epoch: Some(metapb::RegionEpoch { conf_ver: 0, version: region.version }),
-            peer: Some(metapb::Peer {
-                id: region.id + region.leader,
-                store_id: region.leader,
-                ..Default::default()
-            }),
+            peer: Some(metapb::Peer { id: region.id + region.leader, store_id: region.leader, ..Default::default() }),
             ..Default::default()
         };
         (TikvClient::new(self.store(region.leader)), Some(context))
@@ -111,21 +101,14 @@ impl Bed {
 
     pub(crate) async fn get(&self, key: &'static str, ts: Ts) -> kvrpcpb::GetResponse {
         let (mut client, context) = self.kv(key);
-        client
-            .kv_get(kvrpcpb::GetRequest { context, key: key.into(), version: ts.0 })
-            .await
-            .unwrap()
-            .into_inner()
+        client.kv_get(kvrpcpb::GetRequest { context, key: key.into(), version: ts.0 }).await.unwrap().into_inner()
     }
 
     /// Registers for the whole region of `key`, as request 1.
     pub(crate) fn request(&self, key: impl AsRef<[u8]>, checkpoint: Ts) -> ChangeDataRequest {
         let region = self.cluster.region_at(key);
         ChangeDataRequest {
-            header: Some(cdcpb::Header {
-                cluster_id: self.cluster.cluster_id(),
-                ticdc_version: "9.0.0".into(),
-            }),
+            header: Some(cdcpb::Header { cluster_id: self.cluster.cluster_id(), ticdc_version: "9.0.0".into() }),
             region_id: region.id,
             region_epoch: Some(metapb::RegionEpoch { conf_ver: 0, version: region.version }),
             checkpoint_ts: checkpoint.0,
@@ -136,22 +119,16 @@ impl Bed {
 
     /// Opens `EventFeedV2` with these features, or `EventFeed` without any.
     pub(crate) fn open_with(&self, store: u64, features: Option<&str>) -> Feed {
-        let mut client =
-            ChangeDataClient::new(self.store(store)).max_decoding_message_size(256 << 20);
+        let mut client = ChangeDataClient::new(self.store(store)).max_decoding_message_size(256 << 20);
         let (requests, receiver) = mpsc::unbounded_channel();
         let mut request = tonic::Request::new(UnboundedReceiverStream::new(receiver));
-        let v2 = features
-            .map(|features| request.metadata_mut().insert("features", features.parse().unwrap()))
-            .is_some();
+        let v2 =
+            features.map(|features| request.metadata_mut().insert("features", features.parse().unwrap())).is_some();
         let call = tokio::spawn(async move {
             if v2 { client.event_feed_v2(request).await } else { client.event_feed(request).await }
         });
         let messages = stream::once(async { call.await.unwrap().map(tonic::Response::into_inner) });
-        Feed {
-            requests: Some(requests),
-            messages: messages.try_flatten().boxed(),
-            unread: VecDeque::new(),
-        }
+        Feed { requests: Some(requests), messages: messages.try_flatten().boxed(), unread: VecDeque::new() }
     }
 
     pub(crate) fn open(&self, store: u64) -> Feed {
@@ -201,9 +178,7 @@ impl Feed {
             self.unread.extend(message.resolved_ts.map(Seen::Resolved));
             for event in message.events {
                 match event.event.unwrap() {
-                    event::Event::Entries(rows) => {
-                        self.unread.extend(rows.entries.into_iter().map(Seen::Row))
-                    }
+                    event::Event::Entries(rows) => self.unread.extend(rows.entries.into_iter().map(Seen::Row)),
                     event::Event::Error(error) => self.unread.push_back(Seen::Error(error.into())),
                     event::Event::ResolvedTs(ts) => self.unread.push_back(Seen::RegionResolved(ts)),
                 }
@@ -260,8 +235,7 @@ impl Feed {
 /// Each row as `Type Op key=value/old value`.
 pub(crate) fn show(rows: &[Row]) -> Vec<String> {
     let show = |row: &Row| {
-        let [key, value, old] =
-            [&row.key, &row.value, &row.old_value].map(|bytes| bytes.escape_ascii());
+        let [key, value, old] = [&row.key, &row.value, &row.old_value].map(|bytes| bytes.escape_ascii());
         format!("{:?} {:?} {key}={value}/{old}", row.r#type(), row.op_type())
     };
     rows.iter().map(show).collect()

@@ -4,9 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 use tiderace_common::job::{ActionType, Job, JobState, argument_names};
-use tiderace_common::schema::{
-    Column, ColumnInfo, DbInfo, HandleKind, IndexInfo, TableInfo, TableKind,
-};
+use tiderace_common::schema::{Column, ColumnInfo, DbInfo, HandleKind, IndexInfo, TableInfo, TableKind};
 
 use super::expect::{self, text};
 use super::rows;
@@ -35,9 +33,7 @@ fn fill_value(info: &TableInfo, id: i64, expected: &Json) -> Result<()> {
     alone.columns.extend(info.columns.iter().find(|column| column.id == id).cloned());
     let schema = rows::schema_of(&alone)?;
     let column = schema.columns().first().context("no such column")?;
-    rows::with_row(&schema, &rows::any_key(), rows::EMPTY_ROW, |row| {
-        expect::value(column, row.get(0), expected)
-    })
+    rows::with_row(&schema, &rows::any_key(), rows::EMPTY_ROW, |row| expect::value(column, row.get(0), expected))
 }
 
 /// Lines list the whole document. What users see of it is read from the schema that the product keeps.
@@ -57,20 +53,14 @@ fn describe_table(info: &TableInfo) -> Result<Json> {
     };
     let index = |info: &IndexInfo| {
         let kept = layout.indexes().iter().find(|index| index.name() == info.name.as_str());
-        ensure!(
-            kept.is_some() == info.state.is_public(),
-            "index {} is wrongly kept or not",
-            info.name
-        );
+        ensure!(kept.is_some() == info.state.is_public(), "index {} is wrongly kept or not", info.name);
         let (is_unique, is_primary) =
             kept.map_or((info.is_unique, info.is_primary), |it| (it.is_unique(), it.is_primary()));
         let names: Vec<_> = match kept.filter(|index| index.is_complete()) {
             Some(index) => index.positions().map(|at| columns[at].name()).collect(),
             None => info.columns.iter().map(|part| part.name.as_str()).collect(),
         };
-        Ok(
-            json!({"name": *info.name, "unique": is_unique, "primary": is_primary, "columns": names}),
-        )
+        Ok(json!({"name": *info.name, "unique": is_unique, "primary": is_primary, "columns": names}))
     };
     let (object, physical_ids) = match schema.kind() {
         TableKind::Table => ("table", schema.physical_ids().to_vec()),

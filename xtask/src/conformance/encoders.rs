@@ -17,11 +17,7 @@ pub(super) struct Cell<'a> {
     pub(super) decoded: Value<'a>,
 }
 
-pub(super) fn cells<'a>(
-    columns: &'a [Column],
-    values: &[Value<'a>],
-    spelled: &'a Json,
-) -> Vec<Cell<'a>> {
+pub(super) fn cells<'a>(columns: &'a [Column], values: &[Value<'a>], spelled: &'a Json) -> Vec<Cell<'a>> {
     let cell = |(nth, (column, &decoded))| Cell { column, spelled: &spelled[nth], decoded };
     columns.iter().zip(values).enumerate().map(cell).collect()
 }
@@ -46,9 +42,7 @@ impl Cell<'_> {
             Value::UInt(_) | Value::Bit(_) => Datum::Uint(text.parse()?),
             Value::Float(_) => Datum::Float(text.parse::<f32>()?.into()),
             Value::Double(_) => Datum::Float(text.parse()?),
-            Value::Decimal(stored) => {
-                Datum::Decimal(encode::Decimal::new(text, stored.precision(), stored.scale())?)
-            }
+            Value::Decimal(stored) => Datum::Decimal(encode::Decimal::new(text, stored.precision(), stored.scale())?),
             Value::Text(_) => Datum::Bytes(text.into()),
             Value::Binary(_) => Datum::Bytes(hex::decode(text.trim_start_matches("0x"))?),
             Value::Date(_) => time(TimeKind::Date)?,
@@ -56,9 +50,7 @@ impl Cell<'_> {
             Value::Timestamp(_) => time(TimeKind::Timestamp)?,
             Value::Time(_) => Datum::Duration(encode::Duration::parse(text, digits)?),
             Value::Enum(_) => Datum::Uint(place(text).map_or(0, |index| index as u64 + 1)),
-            Value::Set(_) => {
-                Datum::Uint(text.split(',').filter_map(place).map(|bit| 1 << bit).sum())
-            }
+            Value::Set(_) => Datum::Uint(text.split(',').filter_map(place).map(|bit| 1 << bit).sum()),
             Value::Json(_) => Datum::Json(document(text.parse()?)),
             Value::Vector(_) => Datum::Vector(serde_json::from_str(text)?),
         })
@@ -83,10 +75,7 @@ fn document(json: Json) -> encode::Json {
 }
 
 /// Calls `compare` with each cell's column id and datum, if all are determined.
-fn with_datums(
-    cells: &[Cell<'_>],
-    compare: impl FnOnce(&[(i64, &Datum)]) -> Result<()>,
-) -> Encoded {
+fn with_datums(cells: &[Cell<'_>], compare: impl FnOnce(&[(i64, &Datum)]) -> Result<()>) -> Encoded {
     cells.iter().all(Cell::is_determined).then(|| {
         let datums = cells.iter().map(Cell::datum).collect::<Result<Vec<_>>>()?;
         compare(&cells.iter().map(|cell| cell.column.id()).zip(&datums).collect::<Vec<_>>())
@@ -115,17 +104,14 @@ pub(super) fn datums(cells: &[Cell<'_>], mut input: &[u8]) -> Encoded {
             datum.write_comparable(&mut comparable);
             datum.write_compact(&mut compact);
             let rest = input.strip_prefix(&*comparable).or(input.strip_prefix(&*compact));
-            input = rest
-                .with_context(|| format!("{datum:?} is not written as {}", hex::encode(input)))?;
+            input = rest.with_context(|| format!("{datum:?} is not written as {}", hex::encode(input)))?;
         }
         same(&[], input)
     })
 }
 
 pub(super) fn checksum(cells: &[Cell<'_>], expected: u32) -> Encoded {
-    with_datums(cells, |columns| {
-        same(&encode::column_checksum(columns).to_be_bytes(), &expected.to_be_bytes())
-    })
+    with_datums(cells, |columns| same(&encode::column_checksum(columns).to_be_bytes(), &expected.to_be_bytes()))
 }
 
 /// `common_handle` is empty for any other key.

@@ -28,8 +28,7 @@ pub(super) fn contains(observed: &Json, expected: &Json) -> Result<()> {
     match (observed, expected) {
         (Json::Object(observed), Json::Object(expected)) => {
             for (key, expected) in expected {
-                let observed =
-                    observed.get(key).with_context(|| format!("cannot check `{key}`"))?;
+                let observed = observed.get(key).with_context(|| format!("cannot check `{key}`"))?;
                 contains(observed, expected).with_context(|| key.clone())?;
             }
         }
@@ -63,10 +62,7 @@ pub(super) fn value(column: &Column, value: Value<'_>, expected: &Json) -> Resul
         Value::Float(_) => printed.parse::<f32>()? == expected.parse::<f32>()?,
         Value::Double(_) => printed.parse::<f64>()? == expected.parse::<f64>()?,
         Value::Json(_) => same_json(&printed.parse()?, &expected.parse()?),
-        Value::Vector(_) => {
-            serde_json::from_str::<Vec<f32>>(&printed)?
-                == serde_json::from_str::<Vec<f32>>(expected)?
-        }
+        Value::Vector(_) => serde_json::from_str::<Vec<f32>>(&printed)? == serde_json::from_str::<Vec<f32>>(expected)?,
         Value::DateTime(_) | Value::Timestamp(_) | Value::Time(_) => {
             without_idle_fraction(&printed) == without_idle_fraction(expected)
         }
@@ -92,12 +88,9 @@ fn without_idle_fraction(time: &str) -> &str {
 fn same_json(one: &Json, other: &Json) -> bool {
     match (one, other) {
         (Json::Number(a), Json::Number(b)) if a.is_f64() || b.is_f64() => a.as_f64() == b.as_f64(),
-        (Json::Array(a), Json::Array(b)) => {
-            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same_json(a, b))
-        }
+        (Json::Array(a), Json::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same_json(a, b)),
         (Json::Object(a), Json::Object(b)) => {
-            a.len() == b.len()
-                && a.iter().all(|(key, a)| b.get(key).is_some_and(|b| same_json(a, b)))
+            a.len() == b.len() && a.iter().all(|(key, a)| b.get(key).is_some_and(|b| same_json(a, b)))
         }
         _ => one == other,
     }

@@ -3,8 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value as Json, json};
 use tiderace_common::codec::{
-    Handle, Key, MetaKey, decode_comparable, decode_comparable_prefix, encode_comparable,
-    record_key,
+    Handle, Key, MetaKey, decode_comparable, decode_comparable_prefix, encode_comparable, record_key,
 };
 
 use super::expect::{self, bytes, list, text};

@@ -45,8 +45,7 @@ pub(crate) fn vectors(dir: &Path, report: &mut Report) -> Result<()> {
     files.sort();
     ensure!(!files.is_empty(), "{} holds no .jsonl file", dir.display());
     for file in files {
-        let text =
-            fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))?;
+        let text = fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))?;
         let format = file.file_stem().unwrap_or_default().to_string_lossy();
         for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
             let place = format!("{format}:{number}");
@@ -114,10 +113,7 @@ mod tests {
             ),
             ("value", json!({"type": "decimal", "input": "02018102", "expected": "1.2"})),
             ("db_info", json!({"input": r#"{"id":3,"db_name":"d"}"#, "expected": {"name": "d"}})),
-            (
-                "table_info",
-                json!({"input": table, "expected": {"columns": [{"tp": 3}], "fill_values": {"1": "4"}}}),
-            ),
+            ("table_info", json!({"input": table, "expected": {"columns": [{"tp": 3}], "fill_values": {"1": "4"}}})),
             ("ddl_job", json!({"input": r#"{"type":4}"#, "expected": {"action": "drop table"}})),
             (
                 "ddl_args",

@@ -8,10 +8,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use prost::Message;
 use prost_types::field_descriptor_proto::Label;
-use prost_types::{
-    DescriptorProto, EnumDescriptorProto, FieldDescriptorProto, FileDescriptorProto,
-    FileDescriptorSet,
-};
+use prost_types::{DescriptorProto, EnumDescriptorProto, FieldDescriptorProto, FileDescriptorProto, FileDescriptorSet};
 
 use crate::report::Report;
 
@@ -52,10 +49,7 @@ fn compare(package: &str, container: &Container, upstream: &BTreeSet<Vec<&str>>)
     ensure!(is_named || rows.clone().next().is_some(), "upstream has no such thing");
     for member in &container.members {
         let theirs = rows.clone().find(|row| row.first() == Some(&&*member[0]));
-        ensure!(
-            theirs.is_some_and(|row| row == member),
-            "we declare {member:?}, upstream {theirs:?}"
-        );
+        ensure!(theirs.is_some_and(|row| row == member), "we declare {member:?}, upstream {theirs:?}");
     }
     Ok(())
 }
@@ -76,24 +70,17 @@ fn containers(file: &FileDescriptorProto) -> Vec<Container> {
             let label = format!("{kind} /{}.{}/{}", file.package(), service.name(), method.name());
             [method.name().into(), "-".into(), types, label]
         });
-        found.push(Container {
-            name: format!("service {}", service.name()),
-            members: members.collect(),
-        });
+        found.push(Container { name: format!("service {}", service.name()), members: members.collect() });
     }
     found
 }
 
-fn add_types(
-    outer: &str,
-    messages: &[DescriptorProto],
-    enums: &[EnumDescriptorProto],
-    found: &mut Vec<Container>,
-) {
+fn add_types(outer: &str, messages: &[DescriptorProto], enums: &[EnumDescriptorProto], found: &mut Vec<Container>) {
     for enumeration in enums {
-        let members = enumeration.value.iter().map(|value| {
-            [value.name().into(), value.number().to_string(), "enum value".into(), "-".into()]
-        });
+        let members = enumeration
+            .value
+            .iter()
+            .map(|value| [value.name().into(), value.number().to_string(), "enum value".into(), "-".into()]);
         let name = format!("enum {outer}{}", enumeration.name());
         found.push(Container { name, members: members.collect() });
     }

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value as Json, json};
 use tiderace_common::codec::{
-    ChecksumStatus, Handle, Key, RowFormat, decode_comparable_prefix, record_key,
-    stored_column_ids, verify_checksum,
+    ChecksumStatus, Handle, Key, RowFormat, decode_comparable_prefix, record_key, stored_column_ids, verify_checksum,
 };
 use tiderace_common::rows::{Row, RowBatch};
 use tiderace_common::schema::{Column, LayoutCache, TableInfo, TableSchema};
@@ -81,8 +80,7 @@ pub(super) fn check(line: &Json) -> Result<Encoded> {
         let unwrapped = decode_comparable_prefix(&bytes(line, "mvcc_key")?)?.0;
         ensure!(unwrapped == key, "`mvcc_key` does not hold `key`");
     }
-    let schema =
-        table(list(line, "columns")?, if has_key { &line["handle"] } else { &Json::Null })?;
+    let schema = table(list(line, "columns")?, if has_key { &line["handle"] } else { &Json::Null })?;
     let checksum = verify_checksum(schema.layout(), &key, &value)?;
     ensure!(!matches!(checksum, ChecksumStatus::Mismatch { .. }), "{checksum:?}");
 
@@ -94,10 +92,8 @@ pub(super) fn check(line: &Json) -> Result<Encoded> {
         }
     }
     let values = expect::take(&mut expected, "values").unwrap_or_else(|| json!({}));
-    let is_unsigned =
-        schema.layout().handle_positions().any(|at| schema.columns()[at].is_unsigned());
-    let of_key =
-        if has_key { keys::describe(&Key::decode(&key)?, is_unsigned)? } else { json!({}) };
+    let is_unsigned = schema.layout().handle_positions().any(|at| schema.columns()[at].is_unsigned());
+    let of_key = if has_key { keys::describe(&Key::decode(&key)?, is_unsigned)? } else { json!({}) };
     expect::contains(&of_key, &expected)?;
 
     with_row(&schema, &key, &value, |row| {
@@ -105,16 +101,11 @@ pub(super) fn check(line: &Json) -> Result<Encoded> {
         let position = |id: i64| columns.iter().position(|column| column.id() == id);
         for (id, expected) in values.as_object().context("`values` is not an object")? {
             let at = position(id.parse()?).with_context(|| format!("no column {id}"))?;
-            expect::value(&columns[at], row.get(at), expected)
-                .with_context(|| format!("column {id}"))?;
+            expect::value(&columns[at], row.get(at), expected).with_context(|| format!("column {id}"))?;
         }
         let cell = |&id: &i64| {
             let at = position(id)?;
-            Some(encoders::Cell {
-                column: &columns[at],
-                spelled: values.get(id.to_string())?,
-                decoded: row.get(at),
-            })
+            Some(encoders::Cell { column: &columns[at], spelled: values.get(id.to_string())?, decoded: row.get(at) })
         };
         let cells = stored.iter().map(cell).collect::<Option<Vec<_>>>();
         let cells = cells.filter(|_| checksum == ChecksumStatus::Absent);

@@ -4,9 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde_json::{Value as Json, json};
 use tiderace_common::Ts;
-use tiderace_common::codec::{
-    column_checksum, decode_comparable, decode_datums, encode_comparable,
-};
+use tiderace_common::codec::{column_checksum, decode_comparable, decode_datums, encode_comparable};
 use tiderace_common::rows::RowBatch;
 use tiderace_common::value::OwnedValue;
 
@@ -32,9 +30,7 @@ pub(super) fn check(line: &Json) -> Result<Encoded> {
         "comparable_int" => (vec![3], of_type(8)),
         "comparable_float" => (vec![5], of_type(5)),
         "decimal" => (vec![6], of_type(246)),
-        "decimal_body" => {
-            (serde_json::from_value(json!([6, line["precision"], line["scale"]]))?, of_type(246))
-        }
+        "decimal_body" => (serde_json::from_value(json!([6, line["precision"], line["scale"]]))?, of_type(246)),
         "json" => (vec![10], of_type(245)),
         "vector" => (vec![20], of_type(225)),
         other => bail!("`{other}` is no known type of value"),

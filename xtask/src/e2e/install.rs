@@ -41,9 +41,10 @@ fn path_variable(name: &str) -> Option<PathBuf> {
 }
 
 fn is_usable(mysqld: &Path) -> bool {
-    Command::new(mysqld).args(["--no-defaults", "--version"]).output().is_ok_and(|output| {
-        String::from_utf8_lossy(&output.stdout).contains(&format!(" Ver {VERSION}."))
-    })
+    Command::new(mysqld)
+        .args(["--no-defaults", "--version"])
+        .output()
+        .is_ok_and(|output| String::from_utf8_lossy(&output.stdout).contains(&format!(" Ver {VERSION}.")))
 }
 
 /// The installation in the user's cache directory.

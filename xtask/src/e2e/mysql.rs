@@ -65,9 +65,7 @@ impl Mysql {
         command.arg("--initialize-insecure").arg("--skip-log-bin");
         command.arg(path_flag("init-file", &init_file));
         let log = template.path().join("mysqld.log");
-        Process::spawn("mysqld --initialize", &mut command, &log)?
-            .succeed_within(START_LIMIT)
-            .await?;
+        Process::spawn("mysqld --initialize", &mut command, &log)?.succeed_within(START_LIMIT).await?;
         // Without it, each copy draws a server UUID of its own.
         fs::remove_file(template.path().join("data/auto.cnf"))?;
         Ok(Self { mysqld, template })
@@ -88,9 +86,7 @@ impl Mysql {
             attempts += 1;
             match server.restart().await {
                 // Another program took the port before the server had bound it.
-                Err(error)
-                    if attempts < PORT_ATTEMPTS && error.to_string().contains("already in use") => {
-                }
+                Err(error) if attempts < PORT_ATTEMPTS && error.to_string().contains("already in use") => {}
                 started => return started.map(|()| server),
             }
         }

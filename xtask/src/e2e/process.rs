@@ -25,20 +25,13 @@ impl Process {
     }
 
     /// Starts `command` with its stdout appended to `stdout` and its stderr to `log`.
-    pub(crate) fn spawn_with_stdout(
-        name: &str,
-        command: &mut Command,
-        stdout: &Path,
-        log: &Path,
-    ) -> Result<Self> {
+    pub(crate) fn spawn_with_stdout(name: &str, command: &mut Command, stdout: &Path, log: &Path) -> Result<Self> {
         let append = |path: &Path| {
             let file = File::options().create(true).append(true).open(path);
             file.with_context(|| format!("cannot write {}", path.display()))
         };
         command.stdin(Stdio::null()).stdout(append(stdout)?).stderr(append(log)?);
-        let child = command
-            .spawn()
-            .with_context(|| format!("cannot start {}", command.get_program().display()))?;
+        let child = command.spawn().with_context(|| format!("cannot start {}", command.get_program().display()))?;
         Ok(Self { name: name.to_owned(), child, log: log.to_owned() })
     }
 

@@ -9,8 +9,7 @@ use serde::Deserialize;
 use crate::workspace;
 
 /// The crates that are usable without any adapter.
-pub(super) const CORE: [&str; 5] =
-    ["common", "schemastore", "eventservice", "dispatcher", "maintainer"];
+pub(super) const CORE: [&str; 5] = ["common", "schemastore", "eventservice", "dispatcher", "maintainer"];
 /// The only crates that may name several others.
 const WIRING: [&str; 3] = ["cdc", "testbed", "xtask"];
 const COMMON: &str = "tiderace-common";
@@ -155,8 +154,7 @@ mod tests {
     fn heavy_crates_are_found_by_whole_words() {
         let tree = "tokio v1.0.0\naccessor v1.0.0\ncc v1.0.0\nmysql_async v0.1.0\n\
                     tonic-prost v0.1.0\ncc v1.0.0 (*)\n";
-        let expected =
-            ["cc is a C build", "mysql_async is a database driver", "tonic-prost is gRPC"];
+        let expected = ["cc is a C build", "mysql_async is a database driver", "tonic-prost is gRPC"];
         assert_eq!(heavy(tree), expected);
     }
 }

@@ -14,8 +14,7 @@ use crate::workspace;
 const ENCODERS: &str = "testbed/src/encode/";
 /// Top-level directories that differ from one machine to the next.
 const PRIVATE_ROOTS: [&str; 4] = ["home", "root", "Users", "work"];
-const POSTPONEMENTS: [&str; 3] =
-    [concat!("TO", "DO"), concat!("FIX", "ME"), concat!("#[", "ignore")];
+const POSTPONEMENTS: [&str; 3] = [concat!("TO", "DO"), concat!("FIX", "ME"), concat!("#[", "ignore")];
 
 pub(super) struct File {
     path: String,
@@ -68,8 +67,7 @@ fn names_only_root_types(path: &str) -> bool {
 
 pub(super) fn machine_paths(files: &[File]) -> Vec<String> {
     let roots = PRIVATE_ROOTS.map(|root| format!("/{root}/"));
-    let continues_a_path =
-        |before: &str| before.ends_with(|c: char| c.is_alphanumeric() || c == '.');
+    let continues_a_path = |before: &str| before.ends_with(|c: char| c.is_alphanumeric() || c == '.');
     lines_where(files, |line| {
         let mut found = roots.iter().flat_map(|root| line.match_indices(root));
         found.any(|(at, _)| !continues_a_path(&line[..at]))
@@ -84,8 +82,7 @@ fn lines_where(files: &[File], offends: impl Fn(&str) -> bool) -> Vec<String> {
     let mut violations = Vec::new();
     for File { path, text } in files {
         let lines = (1..).zip(text.lines()).filter(|(_, line)| offends(line));
-        violations
-            .extend(lines.map(|(number, line)| format!("{path}:{number}: {:.100}", line.trim())));
+        violations.extend(lines.map(|(number, line)| format!("{path}:{number}: {:.100}", line.trim())));
     }
     violations
 }
@@ -117,8 +114,7 @@ mod tests {
 
     #[test]
     fn only_absolute_paths_belong_to_a_machine() {
-        let check =
-            |before: &str| machine_paths(&file("a.md", &format!("\n{before}/{}/x", "home")));
+        let check = |before: &str| machine_paths(&file("a.md", &format!("\n{before}/{}/x", "home")));
         assert_eq!(check("cd "), [concat!("a.md:2: cd /ho", "me/x")]);
         assert_eq!(check("file://").len(), 1);
         assert_eq!(check("https://example.com").len(), 0);

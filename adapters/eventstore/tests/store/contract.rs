@@ -7,8 +7,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use tiderace_common::mock::FakeChangeSource;
 use tiderace_common::{
-    Blocker, BlockerKind, ChangeKey, Error, ErrorKind, EventStore, MockChangeFeed,
-    MockChangeSource, RawChange, ReadProgress, ReaderId, Ts,
+    Blocker, BlockerKind, ChangeKey, Error, ErrorKind, EventStore, MockChangeFeed, MockChangeSource, RawChange,
+    ReadProgress, ReaderId, Ts,
 };
 use tiderace_eventstore::{Options, SegmentStore};
 
@@ -125,8 +125,7 @@ async fn late_delivery_for_an_ended_subscription_reaches_no_successor() {
 async fn repeated_reader_id_registers_none() {
     let rig = Rig::new(MIB);
     rig.register(1, 1, 0).await;
-    let result =
-        rig.store.register(vec![reader(2, 2, 0), reader(1, 3, 0)], rig.heard.clone()).await;
+    let result = rig.store.register(vec![reader(2, 2, 0), reader(1, 3, 0)], rig.heard.clone()).await;
     assert_eq!(result.unwrap_err().kind(), ErrorKind::Invalid);
     assert_eq!(rig.source.subscriptions().len(), 1);
     assert!(rig.read(1, 0, 0, MIB).await.is_ok() && rig.read(2, 0, 0, MIB).await.is_err());
@@ -175,8 +174,7 @@ async fn upstream_failure_and_blocker_reach_the_reader() {
 #[tokio::test(start_paused = true)]
 async fn opening_removes_old_segments_and_nothing_else() {
     let rig = Rig::new(MIB);
-    let [ours, theirs] =
-        ["00000000000000ab.segment", "my.segment"].map(|it| rig.dir.path().join(it));
+    let [ours, theirs] = ["00000000000000ab.segment", "my.segment"].map(|it| rig.dir.path().join(it));
     for path in [&ours, &theirs] {
         std::fs::write(path, "x").unwrap();
     }
@@ -197,8 +195,7 @@ async fn dropping_ends_the_feed_and_the_tasks_and_frees_everything() {
     assert!(source.subscriptions().is_empty());
     let metrics = tokio::runtime::Handle::current().metrics();
     eventually(async || {
-        (metrics.num_alive_tasks(), budget.used(), dir.path().read_dir().unwrap().count())
-            == (0, 0, 0)
+        (metrics.num_alive_tasks(), budget.used(), dir.path().read_dir().unwrap().count()) == (0, 0, 0)
     })
     .await;
 }

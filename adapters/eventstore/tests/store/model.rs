@@ -53,8 +53,7 @@ impl Model {
 
     async fn register(&mut self) {
         self.registered += 1;
-        let (table, from) =
-            (self.rng.usize(..self.tables.len()), self.rng.u64(..self.resolved + 3));
+        let (table, from) = (self.rng.usize(..self.tables.len()), self.rng.u64(..self.resolved + 3));
         let progress = self.rig.register(self.registered, table as i64, from).await;
         self.rig.heard.calls.lock().push(vec![progress]);
         self.readers.push(ModelReader { id: self.registered, table, released: from });
@@ -105,8 +104,7 @@ async fn every_read_matches_the_model() {
         let mut rng = Rng::with_seed(seed);
         let rig = Rig::new(rng.choice([2 * KIB, 16 * KIB, 64 * KIB]).unwrap());
         let tables = vec![BTreeMap::new(); rng.choice([1, 3, 12]).unwrap()];
-        let mut model =
-            Model { seed, rng, rig, tables, resolved: 0, readers: Vec::new(), registered: 0 };
+        let mut model = Model { seed, rng, rig, tables, resolved: 0, readers: Vec::new(), registered: 0 };
         for _ in 0..250 {
             model.step().await;
         }

@@ -10,9 +10,8 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use tiderace_common::mock::FakeChangeSource;
 use tiderace_common::{
-    ChangeConsumer, ChangeFeed, ChangeKey, ChangeSource, Error, EventStore, MemoryBudget,
-    RawChange, ReadProgress, Reader, ReaderId, Result, Span, StoreListener, SubscriptionId,
-    TableId, Ts,
+    ChangeConsumer, ChangeFeed, ChangeKey, ChangeSource, Error, EventStore, MemoryBudget, RawChange, ReadProgress,
+    Reader, ReaderId, Result, Span, StoreListener, SubscriptionId, TableId, Ts,
 };
 use tiderace_eventstore::{Options, SegmentStore};
 
@@ -89,17 +88,10 @@ impl Rig {
     }
 
     /// All changes above `from` and up to `until`, in pages of `page_size`.
-    pub(crate) async fn read(
-        &self,
-        id: u64,
-        from: u64,
-        until: u64,
-        page_size: usize,
-    ) -> Result<Vec<RawChange>> {
+    pub(crate) async fn read(&self, id: u64, from: u64, until: u64, page_size: usize) -> Result<Vec<RawChange>> {
         let mut changes: Vec<RawChange> = Vec::new();
         loop {
-            let after =
-                changes.last().map_or(ChangeKey::after_commit(Ts(from)), |it| it.sort_key());
+            let after = changes.last().map_or(ChangeKey::after_commit(Ts(from)), |it| it.sort_key());
             let page = self.store.scan(ReaderId(id), after, Ts(until), page_size).await?;
             assert!(!page.more || !page.changes.is_empty());
             changes.extend(page.changes);

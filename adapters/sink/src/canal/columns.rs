@@ -132,9 +132,7 @@ impl Field {
 fn java_type(column_type: ColumnType, is_binary: bool) -> i16 {
     use ColumnType as T;
     match column_type {
-        T::Char | T::VarChar | T::TinyBlob | T::Blob | T::MediumBlob | T::LongBlob if is_binary => {
-            2004
-        }
+        T::Char | T::VarChar | T::TinyBlob | T::Blob | T::MediumBlob | T::LongBlob if is_binary => 2004,
         T::TinyBlob | T::Blob | T::MediumBlob | T::LongBlob => 2005,
         T::Char => 1,
         T::TinyInt => -6,
@@ -168,8 +166,7 @@ fn type_name(column: &Column, full: bool) -> String {
     let text_or = |text, binary| if column.is_binary() { binary } else { text };
     let length = |default: u32| format!("({})", column.length().unwrap_or(default));
     let scale = column.scale().filter(|&scale| scale > 0);
-    let digits =
-        |default: u32| format!("({},{})", column.length().unwrap_or(default), scale.unwrap_or(0));
+    let digits = |default: u32| format!("({},{})", column.length().unwrap_or(default), scale.unwrap_or(0));
     let fraction = || scale.map(|scale| format!("({scale})")).unwrap_or_default();
     let none = String::new;
     let (name, arguments) = match column.column_type() {
@@ -201,15 +198,13 @@ fn type_name(column: &Column, full: bool) -> String {
     };
     let unsigned = column.is_unsigned() && !matches!(name, "bit" | "year");
     let zerofill = column.flags() & Column::ZEROFILL != 0 && name != "year";
-    let parts =
-        [(true, name), (full, &arguments), (unsigned, " unsigned"), (zerofill, " zerofill")];
+    let parts = [(true, name), (full, &arguments), (unsigned, " unsigned"), (zerofill, " zerofill")];
     parts.iter().filter(|(shown, _)| *shown).map(|(_, part)| *part).collect()
 }
 
 fn members(column: &Column) -> String {
-    let escape = |member: &str| {
-        member.replace('\'', "''").replace('\0', "\\0").replace('\n', "\\n").replace('\r', "\\r")
-    };
+    let escape =
+        |member: &str| member.replace('\'', "''").replace('\0', "\\0").replace('\n', "\\n").replace('\r', "\\r");
     let members: Vec<_> = column.elements().iter().map(|member| escape(member)).collect();
     format!("('{}')", members.join("','"))
 }

@@ -92,9 +92,7 @@ impl CanalEncoder {
     /// Appends a watermark and returns true, if the options ask for watermarks.
     pub fn watermark(&self, ts: Ts, now_ms: i64, out: &mut Vec<u8>) -> bool {
         if self.options.tidb_extension {
-            out.extend_from_slice(
-                br#"{"id":0,"database":"","table":"","pkNames":null,"isDdl":false,"type":""#,
-            );
+            out.extend_from_slice(br#"{"id":0,"database":"","table":"","pkNames":null,"isDdl":false,"type":""#);
             write_type_and_times("TIDB_WATERMARK", ts, now_ms, out);
             out.extend_from_slice(br#""""#);
             out.extend_from_slice(NO_ROWS);

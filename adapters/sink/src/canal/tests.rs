@@ -68,14 +68,8 @@ fn each_type_has_its_name_code_and_text() {
         for (content_compatible, name) in [(false, definition), (true, full_name)] {
             let options = CanalOptions { content_compatible, ..Default::default() };
             let zone = TimeZone::fixed(jiff::tz::offset(8));
-            let message: Json =
-                serde_json::from_str(&encode(options, zone, &table, &format!("1 +{value}")))
-                    .unwrap();
-            let got = json!([
-                message["mysqlType"]["c"],
-                message["sqlType"]["c"],
-                message["data"][0]["c"]
-            ]);
+            let message: Json = serde_json::from_str(&encode(options, zone, &table, &format!("1 +{value}"))).unwrap();
+            let got = json!([message["mysqlType"]["c"], message["sqlType"]["c"], message["data"][0]["c"]]);
             assert_eq!(got, json!([name, code, text]));
             assert_eq!(message["pkNames"], json!([]));
         }
@@ -109,11 +103,7 @@ fn ddl_and_watermark_put_data_before_old() {
     let ddl = DdlEvent::new(Ts(524288), ActionType::DROP_TABLE, Scope::All);
     encoder.ddl(&ddl, &DdlStatement::new(TableName::new("d", "t"), "DROP TABLE t"), 7, &mut out);
     assert!(encoder.watermark(Ts(524289), 7, &mut out));
-    assert!(!CanalEncoder::new(CanalOptions::default(), TimeZone::UTC).watermark(
-        Ts(1),
-        7,
-        &mut out
-    ));
+    assert!(!CanalEncoder::new(CanalOptions::default(), TimeZone::UTC).watermark(Ts(1), 7, &mut out));
     let expected = concat!(
         r#"{"id":0,"database":"d","table":"t","pkNames":null,"isDdl":true,"type":"ERASE","es":2,"ts":7,"#,
         r#""sql":"DROP TABLE t","sqlType":null,"mysqlType":null,"data":null,"old":null,"_tidb":{"commitTs":524288}}"#,

@@ -28,12 +28,7 @@ pub(super) fn write_binary(bytes: &[u8], out: &mut Vec<u8>) {
 /// Has no branch and no early exit, so that it is vectorised.
 fn is_plain(text: &[u8]) -> bool {
     let is_special = |byte: u8| {
-        ((byte as i8) < 0x20)
-            | (byte == b'"')
-            | (byte == b'&')
-            | (byte == b'<')
-            | (byte == b'>')
-            | (byte == b'\\')
+        ((byte as i8) < 0x20) | (byte == b'"') | (byte == b'&') | (byte == b'<') | (byte == b'>') | (byte == b'\\')
     };
     text.iter().fold(0, |found, &byte| found | u8::from(is_special(byte))) == 0
 }

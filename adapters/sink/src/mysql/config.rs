@@ -53,12 +53,7 @@ pub(super) struct Timeouts {
 }
 
 impl MysqlConfig {
-    pub(crate) fn parse(
-        url: &Url,
-        params: &mut Params,
-        settings: &SinkSettings,
-        atomicity: Atomicity,
-    ) -> Result<Self> {
+    pub(crate) fn parse(url: &Url, params: &mut Params, settings: &SinkSettings, atomicity: Atomicity) -> Result<Self> {
         let file = &settings.mysql_config;
         if params.text("protocol", settings.protocol.as_ref()).is_some() {
             return Err(Error::invalid("a MySQL sink takes no protocol"));
@@ -71,18 +66,13 @@ impl MysqlConfig {
         count(params, "max-multi-update-row-size", file.max_multi_update_row_size, 0, 8192)?;
         params.flag("cache-prep-stmts", file.enable_cache_prepared_statement)?;
 
-        let txn_mode = params.read(
-            "tidb-txn-mode",
-            file.tidb_txn_mode.as_ref(),
-            "optimistic or pessimistic",
-            |value| {
+        let txn_mode =
+            params.read("tidb-txn-mode", file.tidb_txn_mode.as_ref(), "optimistic or pessimistic", |value| {
                 ["optimistic", "pessimistic"].into_iter().find(|m| m.eq_ignore_ascii_case(value))
-            },
-        )?;
-        let time_zone =
-            params.read("time-zone", file.time_zone.as_ref(), "a known time zone", |name| {
-                TimeZone::get(name.trim_matches('"')).ok()
             })?;
+        let time_zone = params.read("time-zone", file.time_zone.as_ref(), "a known time zone", |name| {
+            TimeZone::get(name.trim_matches('"')).ok()
+        })?;
         Ok(Self {
             host: host.to_ascii_lowercase(),
             port: url.port().unwrap_or(4000),
@@ -102,9 +92,7 @@ impl MysqlConfig {
             atomicity,
             safe_mode: params.flag("safe-mode", settings.safe_mode)?.unwrap_or(false),
             multi_row: params.flag("batch-dml-enable", file.enable_batch_dml)?.unwrap_or(true),
-            multi_statement: params
-                .flag("multi-stmt-enable", file.enable_multi_statement)?
-                .unwrap_or(true),
+            multi_statement: params.flag("multi-stmt-enable", file.enable_multi_statement)?.unwrap_or(true),
             row_constructors: params.text("where-clause", UNSET).is_none_or(|form| form == "v2"),
             has_vector_type: params.flag("has-vector-type", None)?.unwrap_or(false),
             ledger: params.flag("enable-ddl-ts", None)?.unwrap_or(true),
@@ -135,24 +123,13 @@ fn tls(url: &Url, params: &mut Params, settings: &SinkSettings) -> Result<Option
 }
 
 /// A number of at least `min`, lowered to `max` if it is larger.
-fn count(
-    params: &mut Params,
-    name: &str,
-    setting: Option<i64>,
-    min: usize,
-    max: usize,
-) -> Result<Option<usize>> {
+fn count(params: &mut Params, name: &str, setting: Option<i64>, min: usize, max: usize) -> Result<Option<usize>> {
     params.read(name, setting, &format!("a whole number of at least {min}"), |value| {
         value.parse::<usize>().ok().filter(|&count| count >= min).map(|count| count.min(max))
     })
 }
 
-fn duration(
-    params: &mut Params,
-    name: &str,
-    setting: &Option<String>,
-    default_secs: u64,
-) -> Result<Duration> {
+fn duration(params: &mut Params, name: &str, setting: &Option<String>, default_secs: u64) -> Result<Duration> {
     const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
     let given = params.read(name, setting.as_ref(), "a duration such as 1m30s", |value| {
         let signed: jiff::SignedDuration = value.parse().ok()?;
@@ -169,12 +146,10 @@ mod tests {
     fn parameters_are_decoded_clamped_and_laid_over_the_file() {
         let url = "mysql+ssl://a%40b:p%2Fw@db/?worker-count=5000&read-timeout=1m30s&timeout=1.5s";
         let url = Url::parse(url).unwrap();
-        let settings: SinkSettings = serde_json::from_str(
-            r#"{"safe-mode": true, "mysql-config": {"worker-count": 2, "max-txn-row": 7}}"#,
-        )
-        .unwrap();
-        let config =
-            MysqlConfig::parse(&url, &mut Params::new(&url), &settings, Atomicity::None).unwrap();
+        let settings: SinkSettings =
+            serde_json::from_str(r#"{"safe-mode": true, "mysql-config": {"worker-count": 2, "max-txn-row": 7}}"#)
+                .unwrap();
+        let config = MysqlConfig::parse(&url, &mut Params::new(&url), &settings, Atomicity::None).unwrap();
         assert_eq!((config.user.as_str(), config.password.as_str()), ("a@b", "p/w"));
         assert_eq!((config.workers, config.max_txn_rows), (Some(1024), 7));
         assert_eq!(config.timeouts.read, Duration::from_secs(90));

@@ -73,8 +73,7 @@ impl Failure {
             _ if self.is_transient() => ErrorKind::Unavailable,
             // A privilege is missing, or the login is refused.
             Self::Server {
-                code: 1044 | 1045 | 1130 | 1142 | 1143 | 1227 | 1698 | 1820 | 1862 | 3118 | 3159,
-                ..
+                code: 1044 | 1045 | 1130 | 1142 | 1143 | 1227 | 1698 | 1820 | 1862 | 3118 | 3159, ..
             } => ErrorKind::Invalid,
             _ => ErrorKind::Unsupported,
         };
@@ -85,12 +84,8 @@ impl Failure {
 impl From<mysql_async::Error> for Failure {
     fn from(error: mysql_async::Error) -> Self {
         match error {
-            mysql_async::Error::Server(error) => {
-                Self::Server { code: error.code, message: error.message }
-            }
-            mysql_async::Error::Io(mysql_async::IoError::Io(error)) => {
-                Self::Lost(error.to_string())
-            }
+            mysql_async::Error::Server(error) => Self::Server { code: error.code, message: error.message },
+            mysql_async::Error::Io(mysql_async::IoError::Io(error)) => Self::Lost(error.to_string()),
             error => Self::Lost(error.to_string()),
         }
     }

@@ -84,11 +84,7 @@ impl Ledger {
     }
 
     /// The lowest position that each of `tables` may start from.
-    pub(super) async fn positions(
-        &self,
-        session: &mut Session,
-        tables: &[TableId],
-    ) -> Attempt<Vec<Option<Position>>> {
+    pub(super) async fn positions(&self, session: &mut Session, tables: &[TableId]) -> Attempt<Vec<Option<Position>>> {
         if !self.enabled {
             return Ok(vec![None; tables.len()]);
         }
@@ -101,19 +97,14 @@ impl Ledger {
                 list(chunk, TableId::to_string)
             );
             let rows = session.rows(sql).await?;
-            let found: FxHashMap<_, _> =
-                rows.iter().map(|row| read_position(row)).collect::<Result<_, _>>()?;
+            let found: FxHashMap<_, _> = rows.iter().map(|row| read_position(row)).collect::<Result<_, _>>()?;
             let of_all = found.get(&EVERY_TABLE);
             positions.extend(chunk.iter().map(|table| found.get(table).max(of_all).copied()));
         }
         Ok(positions)
     }
 
-    pub(super) async fn progress(
-        &self,
-        session: &mut Session,
-        ddl: &DdlEvent,
-    ) -> Attempt<Progress> {
+    pub(super) async fn progress(&self, session: &mut Session, ddl: &DdlEvent) -> Attempt<Progress> {
         // A DDL's rows change together, so one of them tells.
         let table = rows_of(ddl).first().copied().unwrap_or(EVERY_TABLE);
         let position = self.positions(session, &[table]).await?.pop().flatten();
@@ -123,19 +114,13 @@ impl Ledger {
         if position < Some(ddl.position().prev()) {
             return Ok(Progress::New);
         }
-        let sql =
-            format!("SELECT note FROM tidb_cdc.ddl_intent_v1 WHERE {}", self.at(ddl.commit_ts));
+        let sql = format!("SELECT note FROM tidb_cdc.ddl_intent_v1 WHERE {}", self.at(ddl.commit_ts));
         let note = session.value(sql).await?;
         Ok(Progress::Begun(note.and_then(|note| serde_json::from_str(&note).ok())))
     }
 
     /// Records that `ddl` has begun and got as far as `note`, or that it is finished.
-    pub(super) async fn record(
-        &self,
-        session: &mut Session,
-        ddl: &DdlEvent,
-        note: Option<&Note>,
-    ) -> Attempt<()> {
+    pub(super) async fn record(&self, session: &mut Session, ddl: &DdlEvent, note: Option<&Note>) -> Attempt<()> {
         if !self.enabled {
             return Ok(());
         }
@@ -158,23 +143,14 @@ impl Ledger {
         }
         let note = quote::string(&serde_json::to_string(note).map_err(Error::invalid)?);
         let owner = &self.owner;
-        session
-            .run(format!("REPLACE INTO tidb_cdc.ddl_intent_v1 VALUES ({owner},'{ts}',{note})"))
-            .await
+        session.run(format!("REPLACE INTO tidb_cdc.ddl_intent_v1 VALUES ({owner},'{ts}',{note})")).await
     }
 
     /// Deletes the rows that the DDL at `ts` left for the tables it dropped, unless those have come back since.
-    pub(super) async fn forget(
-        &self,
-        session: &mut Session,
-        ts: Ts,
-        tables: &[TableId],
-    ) -> Attempt<()> {
+    pub(super) async fn forget(&self, session: &mut Session, ts: Ts, tables: &[TableId]) -> Attempt<()> {
         for chunk in tables.chunks(CHUNK) {
             let (at, ids) = (self.at(ts), list(chunk, TableId::to_string));
-            session
-                .run(format!("DELETE FROM tidb_cdc.ddl_ts_v1 WHERE {at} AND table_id IN ({ids})"))
-                .await?;
+            session.run(format!("DELETE FROM tidb_cdc.ddl_ts_v1 WHERE {at} AND table_id IN ({ids})")).await?;
         }
         Ok(())
     }
@@ -210,11 +186,7 @@ impl Ledger {
         session.run("COMMIT").await
     }
 
-    pub(super) async fn expire_syncpoints(
-        &self,
-        session: &mut Session,
-        age: Duration,
-    ) -> Attempt<()> {
+    pub(super) async fn expire_syncpoints(&self, session: &mut Session, age: Duration) -> Attempt<()> {
         let sql = format!(
             "DELETE FROM tidb_cdc.syncpoint_v1 WHERE {} AND created_at < NOW() - INTERVAL {} SECOND",
             self.is_ours,
@@ -254,11 +226,7 @@ async fn create_table(session: &mut Session, (name, columns): (&str, &str)) -> A
         Err(failure) if failure.is_missing_object() => {
             session.run("CREATE DATABASE IF NOT EXISTS tidb_cdc").await?;
             // Changefeed ids that differ only in case are different changefeeds.
-            session
-                .run(format!(
-                    "CREATE TABLE IF NOT EXISTS tidb_cdc.{name} ({columns}) COLLATE utf8mb4_bin"
-                ))
-                .await
+            session.run(format!("CREATE TABLE IF NOT EXISTS tidb_cdc.{name} ({columns}) COLLATE utf8mb4_bin")).await
         }
         result => result,
     }
@@ -278,9 +246,7 @@ fn read_position(row: &[String]) -> Result<(TableId, Position), Error> {
         let event = if syncpoint == "1" { Position::syncpoint(ts) } else { Position::ddl(ts) };
         Some((TableId(table.parse().ok()?), if finished == "1" { event } else { event.prev() }))
     };
-    read().ok_or_else(|| {
-        Error::invalid(format_args!("tidb_cdc.ddl_ts_v1 has a malformed row {row:?}"))
-    })
+    read().ok_or_else(|| Error::invalid(format_args!("tidb_cdc.ddl_ts_v1 has a malformed row {row:?}")))
 }
 
 fn list(tables: &[TableId], item: impl Fn(&TableId) -> String) -> String {

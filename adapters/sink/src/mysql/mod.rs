@@ -45,9 +45,9 @@ struct MysqlSink {
 
 pub(crate) async fn open(config: &MysqlConfig, context: SinkContext) -> Result<Arc<dyn Sink>> {
     let address = config.address();
-    let server = Server::probe(config).await.map_err(|failure| {
-        failure.into_error().context(format_args!("cannot connect to the downstream {address}"))
-    })?;
+    let server = Server::probe(config)
+        .await
+        .map_err(|failure| failure.into_error().context(format_args!("cannot connect to the downstream {address}")))?;
     tracing::info!(address, tidb = server.tidb.is_some(), "connected to the downstream");
     if config.dry_run {
         return Ok(Arc::new(Blackhole));
@@ -60,9 +60,7 @@ pub(crate) async fn open(config: &MysqlConfig, context: SinkContext) -> Result<A
         ledger.create(&mut session).await.map(|()| session.release())
     };
     create.await.map_err(|failure| {
-        failure
-            .into_error()
-            .context(format_args!("cannot create the ledger in tidb_cdc on {address}"))
+        failure.into_error().context(format_args!("cannot create the ledger in tidb_cdc on {address}"))
     })?;
     Ok(Arc::new(MysqlSink {
         rows: RowWriter::new(server.clone(), config),

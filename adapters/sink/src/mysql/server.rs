@@ -11,8 +11,7 @@ use super::failure::{Attempt, Failure, code};
 use super::session::{SERVER_IDLE_LIMIT, Session};
 
 /// Not strict, so that every value that TiDB can hold is taken: ENUM 0, zero and invalid dates, an id of 0.
-pub(super) const SQL_MODE: &str =
-    "NO_ENGINE_SUBSTITUTION,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES";
+pub(super) const SQL_MODE: &str = "NO_ENGINE_SUBSTITUTION,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES";
 
 /// The protocol's own limit on a request.
 const LARGEST_PACKET: usize = 1 << 30;
@@ -110,24 +109,18 @@ impl Server {
 }
 
 /// Gives `request` a deadline.
-pub(super) async fn within<T>(
-    limit: Duration,
-    request: impl Future<Output = Attempt<T>>,
-) -> Attempt<T> {
+pub(super) async fn within<T>(limit: Duration, request: impl Future<Output = Attempt<T>>) -> Attempt<T> {
     let late = |_| Err(Failure::Lost(format!("no answer within {limit:?}")));
     tokio::time::timeout(limit, request).await.unwrap_or_else(late)
 }
 
 fn ssl_opts(tls: &Tls) -> Result<SslOpts> {
     let read = |name: &str, path: &str| {
-        std::fs::read(path)
-            .map_err(|error| Error::invalid(format_args!("cannot read {name} {path}: {error}")))
+        std::fs::read(path).map_err(|error| Error::invalid(format_args!("cannot read {name} {path}: {error}")))
     };
     let mut opts = SslOpts::default();
     if let Some(ca) = &tls.ca {
-        opts = opts
-            .with_root_certs(vec![read("ssl-ca", ca)?.into()])
-            .with_disable_built_in_roots(true);
+        opts = opts.with_root_certs(vec![read("ssl-ca", ca)?.into()]).with_disable_built_in_roots(true);
     }
     if let Some((cert, key)) = &tls.cert_and_key {
         let (cert, key) = (read("ssl-cert", cert)?, read("ssl-key", key)?);

@@ -69,10 +69,7 @@ mod tests {
         let charge = arena.keep(&mut row);
         arena.trim();
         assert!(message.is_unique());
-        assert_eq!(
-            (&row.key[..], &row.value[..], budget.used()),
-            (&[7; 4][..], &[7; 5][..], CHUNK)
-        );
+        assert_eq!((&row.key[..], &row.value[..], budget.used()), (&[7; 4][..], &[7; 5][..], CHUNK));
         drop(charge);
         assert_eq!(budget.used(), 0);
     }

@@ -84,12 +84,7 @@ impl Matcher {
 
     fn prewrite(&mut self, mut row: Row, arena: &mut Arena) {
         let _charge = arena.keep(&mut row);
-        let new = Prewrite {
-            value: row.value,
-            old_value: row.old_value,
-            generation: row.generation,
-            _charge,
-        };
+        let new = Prewrite { value: row.value, old_value: row.old_value, generation: row.generation, _charge };
         let id = (row.start_ts, row.key);
         if let Some(old) = self.prewrites.get(&id) {
             // A lock that is only rewritten can come without its value. So does a delete, but the commit tells that.
@@ -169,14 +164,10 @@ pub(super) mod tests {
     /// Checks the values that come out, and that nothing is left waiting.
     #[track_caller]
     fn check<const N: usize>(from: u64, rows: [Row; N], expected: Result<&[&str], Unmatched>) {
-        let (mut matcher, mut arena) =
-            (Matcher::new(Ts(from), false), Arena::new(MemoryBudget::new(0)));
+        let (mut matcher, mut arena) = (Matcher::new(Ts(from), false), Arena::new(MemoryBudget::new(0)));
         let mut values = Vec::new();
         let mut emit = |change: RawChange| {
-            assert_eq!(
-                (change.commit_ts, &change.key[..], &change.old_value[..]),
-                (Ts(20), &b"k"[..], &b"old"[..])
-            );
+            assert_eq!((change.commit_ts, &change.key[..], &change.old_value[..]), (Ts(20), &b"k"[..], &b"old"[..]));
             values.push(String::from_utf8(change.value.to_vec()).unwrap());
         };
         let outcome = rows.into_iter().try_for_each(|row| matcher.push(row, &mut arena, &mut emit));

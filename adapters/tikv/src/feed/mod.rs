@@ -21,8 +21,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tiderace_common::{
-    Blocker, BlockerKind, ChangeConsumer, ChangeFeed, ChangeSource, Error, Result, Subscription,
-    SubscriptionId,
+    Blocker, BlockerKind, ChangeConsumer, ChangeFeed, ChangeSource, Error, Result, Subscription, SubscriptionId,
 };
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;

@@ -112,11 +112,7 @@ impl Pending {
             return Ok(());
         }
         let spilled = self.spilled.get_or_insert_with(|| {
-            Box::new(Spilled {
-                log: storage.spill.new_log(),
-                recent: Vec::new(),
-                oldest_finished: Ts::MAX,
-            })
+            Box::new(Spilled { log: storage.spill.new_log(), recent: Vec::new(), oldest_finished: Ts::MAX })
         });
         let emptied = self.matcher.emptied();
         for row in std::mem::replace(&mut self.matcher, emptied).into_rows() {
@@ -164,9 +160,7 @@ impl Replay {
         let Some((mut log, depth)) = self.parts.pop() else { return Ok(false) };
         if log.footprint > storage.part_size && depth < DEEPEST {
             let parts = partition(log, depth, storage).await?;
-            self.parts.extend(
-                parts.into_iter().filter(|part| part.footprint > 0).map(|part| (part, depth + 1)),
-            );
+            self.parts.extend(parts.into_iter().filter(|part| part.footprint > 0).map(|part| (part, depth + 1)));
             return Ok(true);
         }
         let mut matcher = self.start.emptied();
@@ -195,9 +189,7 @@ async fn partition(mut log: Log, depth: u32, storage: &mut Storage) -> io::Resul
                 continue;
             }
             // Mixed again, so that the keys of one part do not collide in the matcher's table.
-            let hash = FxBuildHasher
-                .hash_one((row.start_ts, &row.key))
-                .wrapping_mul(0x9E37_79B9_7F4A_7C15);
+            let hash = FxBuildHasher.hash_one((row.start_ts, &row.key)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
             let index = (hash << (depth * FAN_OUT_BITS)) >> (u64::BITS - FAN_OUT_BITS);
             copies.keep(&mut row);
             storage.append(&mut parts[index as usize], row).await?;
@@ -218,11 +210,7 @@ mod tests {
         Storage::new(MemoryBudget::new(limit), Spill::new(dir.path().into()))
     }
 
-    async fn replay(
-        pending: Pending,
-        storage: &mut Storage,
-        emit: &mut impl FnMut(RawChange),
-    ) -> Pending {
+    async fn replay(pending: Pending, storage: &mut Storage, emit: &mut impl FnMut(RawChange)) -> Pending {
         let mut replay = pending.replay(Ts(0), storage).await.unwrap();
         while replay.step(storage, emit).await.unwrap() {}
         replay.left
@@ -243,9 +231,7 @@ mod tests {
                 Row { generation: 2, ..row(LogType::Prewrite, "new") },
                 row(if commits { LogType::Commit } else { LogType::Rollback }, ""),
             ];
-            timed.extend(
-                times.into_iter().zip(rows.map(|row| Row { key: key.clone().into(), ..row })),
-            );
+            timed.extend(times.into_iter().zip(rows.map(|row| Row { key: key.clone().into(), ..row })));
             expected.extend(commits.then_some((key, "new")));
         }
         timed.sort_by_key(|(time, _)| *time);
@@ -277,8 +263,7 @@ mod tests {
             }
             assert!(pending.is_empty(), "seed {seed}");
             changes.sort();
-            let expected: Vec<_> =
-                expected.into_iter().map(|(key, value)| (key, value.into())).collect();
+            let expected: Vec<_> = expected.into_iter().map(|(key, value)| (key, value.into())).collect();
             assert_eq!(changes, expected, "seed {seed}");
         }
     }
@@ -295,9 +280,7 @@ mod tests {
         for (kind, value) in [(LogType::Prewrite, vec![1; 500]), (LogType::Commit, Vec::new())] {
             for key in 0..ROWS {
                 let (key, value) = (key.to_be_bytes().to_vec().into(), value.clone().into());
-                pending
-                    .push(vec![Row { key, value, ..row(kind, "") }], &mut storage, &mut emit)
-                    .unwrap();
+                pending.push(vec![Row { key, value, ..row(kind, "") }], &mut storage, &mut emit).unwrap();
                 if budget.used() > budget.limit() {
                     pending.spill(&mut storage).await.unwrap();
                 }

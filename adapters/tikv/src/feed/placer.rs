@@ -47,14 +47,10 @@ impl Placer {
     async fn place(&mut self, piece: Piece) {
         let mut rest = Some(piece);
         while let Some(mut piece) = rest.take().filter(|piece| !piece.has_ended()) {
-            let region = match self.shared.stores.regions.locate(&piece.span().range().start).await
-            {
+            let region = match self.shared.stores.regions.locate(&piece.span().range().start).await {
                 Ok(region) => region,
                 Err(error) => {
-                    let trouble = Trouble::new(
-                        BlockerKind::Pd,
-                        format_args!("PD to list the regions: {error}"),
-                    );
+                    let trouble = Trouble::new(BlockerKind::Pd, format_args!("PD to list the regions: {error}"));
                     return self.shared.retry(piece, &trouble);
                 }
             };

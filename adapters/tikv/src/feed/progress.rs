@@ -71,20 +71,11 @@ pub(super) struct Piece {
 impl Subscribed {
     pub(super) fn start(subscription: Subscription) -> (Arc<Self>, Piece) {
         let Subscription { id, span, from, filter_loop, .. } = subscription;
-        let slots =
-            vec![Slot { resolved: from, since: Instant::now(), place: None, trouble: None }];
-        let progress =
-            Mutex::new(Progress { slots, vacant: Vec::new(), lowest: from, at_lowest: 1 });
+        let slots = vec![Slot { resolved: from, since: Instant::now(), place: None, trouble: None }];
+        let progress = Mutex::new(Progress { slots, vacant: Vec::new(), lowest: from, at_lowest: 1 });
         let subscription = Arc::new(Self { id, filter_loop, ended: false.into(), progress });
-        let piece = Piece {
-            subscription,
-            slot: 0,
-            span,
-            resolved: from,
-            failures: 0,
-            silences: 0,
-            has_advanced: false,
-        };
+        let piece =
+            Piece { subscription, slot: 0, span, resolved: from, failures: 0, silences: 0, has_advanced: false };
         (piece.subscription.clone(), piece)
     }
 
@@ -96,8 +87,7 @@ impl Subscribed {
     /// What the slowest piece waits for, and the store that it is on.
     pub(super) fn blocker(&self) -> Option<(Blocker, Option<u64>)> {
         let progress = self.progress.lock();
-        let slot =
-            progress.slots.iter().min_by_key(|slot| (slot.resolved, slot.trouble.is_none()))?;
+        let slot = progress.slots.iter().min_by_key(|slot| (slot.resolved, slot.trouble.is_none()))?;
         let waited = slot.since.elapsed();
         let blocker = match (&slot.trouble, &slot.place) {
             (Some(trouble), _) => Blocker::new(trouble.kind, &trouble.what, waited),
@@ -191,13 +181,9 @@ impl Piece {
 
     /// Joins two pieces that touch, at the lower of their resolved timestamps.
     pub(super) fn join(self, other: Self) -> Self {
-        let (mut slow, fast) =
-            if self.resolved <= other.resolved { (self, other) } else { (other, self) };
+        let (mut slow, fast) = if self.resolved <= other.resolved { (self, other) } else { (other, self) };
         let (one, two) = (slow.span.range(), fast.span.range());
-        slow.span = Span::part(
-            slow.span.table(),
-            KeyRange::new(one.start.min(two.start), one.end.max(two.end)),
-        );
+        slow.span = Span::part(slow.span.table(), KeyRange::new(one.start.min(two.start), one.end.max(two.end)));
         let mut progress = fast.subscription.progress.lock();
         progress.raise(fast.slot, Ts::MAX);
         progress.vacant.push(fast.slot);
@@ -208,8 +194,7 @@ impl Piece {
         self.with_slot(|slot| {
             slot.place = Some((stage, region.clone()));
             // Reaching the store mends the earlier troubles, but says nothing about the disk.
-            slot.trouble
-                .take_if(|trouble| stage == Stage::Scanning && trouble.kind != BlockerKind::Disk);
+            slot.trouble.take_if(|trouble| stage == Stage::Scanning && trouble.kind != BlockerKind::Disk);
         });
     }
 
@@ -258,8 +243,7 @@ mod tests {
                     0 => {
                         let end = key(random.u8(1..KEYS));
                         if end > range.start {
-                            let region =
-                                Region { range: KeyRange::new("", end), ..Region::default() };
+                            let region = Region { range: KeyRange::new("", end), ..Region::default() };
                             let rest = pieces[at].clip(&region);
                             pieces.splice(at + 1..at + 1, rest);
                         }

@@ -142,26 +142,14 @@ impl Registry {
         piece.enter(Stage::Scanning, &region);
         self.scanning += 1;
         let (moved_at, heard_at) = (self.clock, self.clock);
-        let registration = Registration {
-            piece,
-            region,
-            from,
-            initialized: false,
-            reported: Ts::ZERO,
-            moved_at,
-            heard_at,
-        };
+        let registration =
+            Registration { piece, region, from, initialized: false, reported: Ts::ZERO, moved_at, heard_at };
         self.live.insert(key, registration);
     }
 
     fn request(&self, key: Key) -> ChangeDataRequest {
         let header = Some(self.header.clone());
-        ChangeDataRequest {
-            header,
-            region_id: key.region,
-            request_id: key.request,
-            ..Default::default()
-        }
+        ChangeDataRequest { header, region_id: key.region, request_id: key.request, ..Default::default() }
     }
 
     /// Follows the scan of a registration through its rows. Returns whether they end it.
@@ -170,8 +158,7 @@ impl Registry {
             return false;
         };
         // Live rows go on arriving when a scan hangs. Only the scan sends commits from the store's past.
-        let is_past =
-            |row: &Row| row.r#type() == LogType::Committed && Ts(row.commit_ts) <= self.newest;
+        let is_past = |row: &Row| row.r#type() == LogType::Committed && Ts(row.commit_ts) <= self.newest;
         if rows.iter().any(is_past) {
             registration.moved_at = self.clock;
         }
@@ -257,10 +244,7 @@ pub(super) mod tests {
     #[test]
     fn regions_share_request_ids_but_none_gets_one_twice() {
         let mut registry = Registry::new(1, usize::MAX);
-        assert_eq!(
-            admit(&mut registry, [placed(1, 7), placed(2, 8), placed(3, 7)]),
-            [(1, 7), (1, 8), (2, 7)]
-        );
+        assert_eq!(admit(&mut registry, [placed(1, 7), placed(2, 8), placed(3, 7)]), [(1, 7), (1, 8), (2, 7)]);
         registry.deregister(Key { request: 1, region: 8 });
         assert_eq!(admit(&mut registry, [placed(2, 8)]), [(2, 8)]);
 
@@ -301,13 +285,11 @@ pub(super) mod tests {
     fn pieces_that_meet_in_a_merged_region_become_one_at_the_lower_ts() {
         let (mut left, merged) = placed(1, 7);
         let middle = [&left.span().range().start[..], b"m"].concat();
-        let mut right =
-            left.clip(&Region { range: KeyRange::new("", middle), ..Region::default() }).unwrap();
+        let mut right = left.clip(&Region { range: KeyRange::new("", middle), ..Region::default() }).unwrap();
         right.advance(Ts(9));
         let mut registry = Registry::new(1, 9);
         admit(&mut registry, [(left, merged.clone()), (right, merged)]);
-        let live: Vec<_> =
-            registry.live.values().map(|it| (it.piece.span().is_whole(), it.from)).collect();
+        let live: Vec<_> = registry.live.values().map(|it| (it.piece.span().is_whole(), it.from)).collect();
         assert_eq!(live, [(true, Ts(5))]);
     }
 }

@@ -120,13 +120,9 @@ impl Session {
         }
     }
 
-    async fn handle_turn(
-        &mut self,
-        messages: impl Iterator<Item = Option<Result<ChangeDataEvent>>>,
-    ) -> Result<()> {
+    async fn handle_turn(&mut self, messages: impl Iterator<Item = Option<Result<ChangeDataEvent>>>) -> Result<()> {
         for message in messages.take(MESSAGES_PER_TURN) {
-            let message =
-                message.ok_or_else(|| Error::unavailable("the store ended the stream"))??;
+            let message = message.ok_or_else(|| Error::unavailable("the store ended the stream"))??;
             self.heard_at = self.registry.clock;
             for event in message.events {
                 let key = Key { request: event.request_id, region: event.region_id };
@@ -139,11 +135,7 @@ impl Session {
             }
             if let Some(resolved) = message.resolved_ts {
                 for region in resolved.regions {
-                    self.handle_resolved(
-                        Key { request: resolved.request_id, region },
-                        Ts(resolved.ts),
-                    )
-                    .await;
+                    self.handle_resolved(Key { request: resolved.request_id, region }, Ts(resolved.ts)).await;
                 }
             }
             if self.delivery.is_full() {
@@ -157,11 +149,12 @@ impl Session {
     async fn handle_rows(&mut self, key: Key, rows: Vec<Row>) {
         let ends_scan = self.registry.watch_scan(key, &rows);
         let Some(registration) = self.registry.live.get(&key) else { return };
-        let pending = self.registry.pending.entry(key).or_insert_with(|| {
-            Pending::new(registration.from, registration.initialized, &self.storage)
-        });
-        let pushed =
-            pending.push(rows, &mut self.storage, &mut self.delivery.taker(&registration.piece));
+        let pending = self
+            .registry
+            .pending
+            .entry(key)
+            .or_insert_with(|| Pending::new(registration.from, registration.initialized, &self.storage));
+        let pushed = pending.push(rows, &mut self.storage, &mut self.delivery.taker(&registration.piece));
         if ends_scan {
             if pending.is_empty() {
                 self.registry.pending.remove(&key);
@@ -179,8 +172,7 @@ impl Session {
             let replayed = self.replay(key).await;
             self.settle(key, replayed).await;
         }
-        let Some(registration) = self.registry.live.get_mut(&key).filter(|it| it.initialized)
-        else {
+        let Some(registration) = self.registry.live.get_mut(&key).filter(|it| it.initialized) else {
             return;
         };
         registration.heard_at = clock;
@@ -222,10 +214,7 @@ impl Session {
                 Fault::Unmatched(_) => self.region_trouble(region, fault),
                 Fault::Disk(_) => {
                     let dir = self.shared.options.spill_dir.display();
-                    Trouble::new(
-                        BlockerKind::Disk,
-                        format_args!("the spill directory {dir}: {fault}"),
-                    )
+                    Trouble::new(BlockerKind::Disk, format_args!("the spill directory {dir}: {fault}"))
                 }
             };
             self.shared.retry(registration.piece, &trouble);
@@ -238,14 +227,10 @@ impl Session {
             || error.region_not_found.is_some()
             || error.server_is_busy.is_some()
             || error.congested.is_some();
-        let removed =
-            if is_over { self.registry.remove(key) } else { self.registry.deregister(key) };
+        let removed = if is_over { self.registry.remove(key) } else { self.registry.deregister(key) };
         let Some(registration) = removed else { return };
         if let Some(refusal) = lasting_refusal(&error) {
-            return self
-                .shared
-                .fail(registration.piece, refusal.context(format!("store {}", self.store)))
-                .await;
+            return self.shared.fail(registration.piece, refusal.context(format!("store {}", self.store))).await;
         }
         let regions = &self.shared.stores.regions;
         let cause = if let Some(hint) = &error.not_leader {
@@ -257,30 +242,20 @@ impl Session {
             "the store is out of memory for change feeds"
         } else {
             regions.forget(&registration.region);
-            if error.epoch_not_match.is_some() {
-                "it has split or merged"
-            } else {
-                "the store does not serve it"
-            }
+            if error.epoch_not_match.is_some() { "it has split or merged" } else { "the store does not serve it" }
         };
         tracing::debug!(region = key.region, store = self.store, cause, "a registration ended");
         self.shared.retry(registration.piece, &self.region_trouble(key.region, cause));
     }
 
     fn region_trouble(&self, region: u64, cause: impl std::fmt::Display) -> Arc<Trouble> {
-        Trouble::new(
-            BlockerKind::Region,
-            format_args!("region {region} on store {}: {cause}", self.store),
-        )
+        Trouble::new(BlockerKind::Region, format_args!("region {region} on store {}: {cause}", self.store))
     }
 }
 
 fn lasting_refusal(error: &cdcpb::Error) -> Option<Error> {
     if let Some(ids) = &error.cluster_id_mismatch {
-        return Some(Error::invalid(format_args!(
-            "it belongs to cluster {}, not {}",
-            ids.current, ids.request
-        )));
+        return Some(Error::invalid(format_args!("it belongs to cluster {}, not {}", ids.current, ids.request)));
     }
     let needed = &error.compatibility.as_ref()?.required_version;
     Some(Error::new(ErrorKind::Unsupported, format_args!("it needs a client of version {needed}")))

@@ -65,17 +65,7 @@ impl Spill {
     pub(super) fn new_log(&mut self) -> Log {
         self.logs += 1;
         let (segments, head, tail, unwritten) = Default::default();
-        Log {
-            id: self.logs,
-            segments,
-            head,
-            tail,
-            written: 0,
-            read: 0,
-            longest: 0,
-            unwritten,
-            footprint: 0,
-        }
+        Log { id: self.logs, segments, head, tail, written: 0, read: 0, longest: 0, unwritten, footprint: 0 }
     }
 
     async fn allocate(&mut self, size: u32) -> io::Result<(Arc<File>, u32)> {
@@ -96,12 +86,7 @@ impl Spill {
 
 impl Log {
     /// Appends `row`, and writes a block once the unwritten rows take `block` bytes.
-    pub(super) async fn append(
-        &mut self,
-        spill: &mut Spill,
-        row: Row,
-        block: usize,
-    ) -> io::Result<()> {
+    pub(super) async fn append(&mut self, spill: &mut Spill, row: Row, block: usize) -> io::Result<()> {
         let size = payload_size(&row) + ROW_OVERHEAD;
         self.footprint = self.footprint.saturating_add(size);
         self.unwritten.0.push(row);
@@ -148,8 +133,7 @@ impl Log {
         if self.read == self.written {
             return Ok(None);
         }
-        let (file, offset, longest) =
-            (self.segment(self.head)?, u64::from(self.head.offset), self.longest);
+        let (file, offset, longest) = (self.segment(self.head)?, u64::from(self.head.offset), self.longest);
         let (next, checksum, rows) = blocking(move || {
             let mut header = [0; HEADER];
             file.read_exact_at(&mut header, offset)?;
@@ -183,9 +167,7 @@ fn damaged() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "a spill file is damaged")
 }
 
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> io::Result<T> {
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
     tokio::task::spawn_blocking(work).await?
 }
 

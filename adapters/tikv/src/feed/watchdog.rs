@@ -52,19 +52,16 @@ impl Watchdog {
         let mut stuck = FxHashMap::default();
         for (key, registration) in &registry.live {
             let still = registry.clock - registration.moved_at;
-            let patience =
-                |limit: Duration| limit.saturating_mul(1 << registration.piece.silences.min(10));
+            let patience = |limit: Duration| limit.saturating_mul(1 << registration.piece.silences.min(10));
             if !registration.initialized {
                 verdict.silent.extend((still >= patience(initial_scan)).then_some(*key));
             } else if registry.clock - registration.heard_at >= patience(silence) {
                 verdict.silent.push(*key);
             } else if still >= stuck_lock {
-                let (_, held_at) =
-                    stuck.entry(key.region).or_insert((&registration.region, Ts::ZERO));
+                let (_, held_at) = stuck.entry(key.region).or_insert((&registration.region, Ts::ZERO));
                 *held_at = registration.reported.max(*held_at);
                 let search = self.searches.get(&key.region);
-                if let Some(search) = search.filter(|it| it.ended_at > Some(registration.moved_at))
-                {
+                if let Some(search) = search.filter(|it| it.ended_at > Some(registration.moved_at)) {
                     if search.found.is_some() {
                         registration.piece.blame(search.found.clone());
                     }
@@ -79,9 +76,7 @@ impl Watchdog {
         let mut due = Vec::new();
         for (id, (region, held_at)) in stuck {
             let search = self.searches.entry(id).or_default();
-            if !search.is_running
-                && search.ended_at.is_none_or(|at| registry.clock - at >= stuck_lock)
-            {
+            if !search.is_running && search.ended_at.is_none_or(|at| registry.clock - at >= stuck_lock) {
                 due.push((search.ended_at, held_at, region));
             }
         }
@@ -128,8 +123,7 @@ mod tests {
 
     /// The second at which a registration that never moves is given up on, within ten minutes.
     fn given_up_at(initialized: bool, heard: bool, silences: u8, locked_until: u64) -> Option<u64> {
-        let (mut registry, mut watchdog) =
-            (Registry::new(1, 1), Watchdog::new(Timeouts::default()));
+        let (mut registry, mut watchdog) = (Registry::new(1, 1), Watchdog::new(Timeouts::default()));
         let (mut piece, region) = placed(1, 7);
         piece.silences = silences;
         registry.enqueue((piece, region));

@@ -69,8 +69,7 @@ impl Discovery {
             match answer {
                 Ok((leader, members)) => {
                     let cluster_id = Some(leader.cluster_id);
-                    *self.known.lock() =
-                        Known { cluster_id, members, leader: Some(leader.clone()) };
+                    *self.known.lock() = Known { cluster_id, members, leader: Some(leader.clone()) };
                     return Ok(leader);
                 }
                 Err(cause) => causes.push(cause),
@@ -97,12 +96,10 @@ impl Discovery {
         }
         let urls = answer.leader.unwrap_or_default().client_urls;
         let usable = urls.iter().find(|url| self.dialer.endpoint(url).is_ok());
-        let leader =
-            usable.or(urls.first()).ok_or_else(|| Error::unavailable("no leader is elected"))?;
+        let leader = usable.or(urls.first()).ok_or_else(|| Error::unavailable("no leader is elected"))?;
         if leader != url {
             let connected = self.dialer.connect(leader).await;
-            channel =
-                connected.map_err(|error| error.context(format_args!("its leader {leader}")))?;
+            channel = connected.map_err(|error| error.context(format_args!("its leader {leader}")))?;
         }
         let client = PdClient::new(channel).max_decoding_message_size(MAX_MESSAGE);
         let members = answer.members.into_iter().flat_map(|member| member.client_urls).collect();

@@ -43,19 +43,14 @@ macro_rules! unary {
 }
 
 impl Pd {
-    pub(crate) async fn connect(
-        dialer: Dialer,
-        urls: &[String],
-        timeouts: Timeouts,
-    ) -> Result<Self> {
+    pub(crate) async fn connect(dialer: Dialer, urls: &[String], timeouts: Timeouts) -> Result<Self> {
         // Shorter than the deadline, so that a member that hangs is named in the error.
         let discovery = Discovery::new(dialer.clone(), urls, timeouts.connect.mul_f32(0.9))?;
         let leader = retry(timeouts.connect, || discovery.leader()).await;
         let hinted = |error| Error::unavailable(format_args!("{error} ({})", dialer.tls_hint()));
         let cluster_id = leader.map_err(hinted)?.cluster_id;
         let pd = Self { discovery, cluster_id, tso: Tso::default(), timeouts };
-        let stores =
-            || unary!(pd, get_all_stores, GetAllStoresRequest { exclude_tombstone_stores: true });
+        let stores = || unary!(pd, get_all_stores, GetAllStoresRequest { exclude_tombstone_stores: true });
         retry(timeouts.connect, stores).await?.stores.iter().try_for_each(version::check)?;
         Ok(pd)
     }
@@ -76,16 +71,12 @@ impl Pd {
     pub(crate) async fn scan_regions(&self, range: &KeyRange) -> Result<Vec<Region>> {
         let end_key = if range.end.is_empty() { Bytes::new() } else { encode_key(&range.end) };
         let (start_key, limit) = (encode_key(&range.start), REGIONS_PER_PAGE);
-        let answer =
-            unary!(self, scan_regions, ScanRegionsRequest { start_key, end_key, limit }).await?;
+        let answer = unary!(self, scan_regions, ScanRegionsRequest { start_key, end_key, limit }).await?;
         let known = |entry: pdpb::Region| Region::from_wire(entry.region?, entry.leader);
         Ok(answer.regions.into_iter().filter_map(known).collect())
     }
 
-    async fn attempt<T, F>(
-        &self,
-        call: impl FnOnce(Client, Option<RequestHeader>) -> F,
-    ) -> Result<T>
+    async fn attempt<T, F>(&self, call: impl FnOnce(Client, Option<RequestHeader>) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
@@ -119,9 +110,9 @@ pub(crate) fn no_region(key: &[u8]) -> Error {
 
 fn check_header(header: Option<&ResponseHeader>) -> Result<()> {
     match header.and_then(|header| header.error.as_ref()) {
-        Some(error) if error.r#type != i32::from(ErrorType::Ok) => Err(Error::unavailable(
-            format_args!("{} ({})", error.message, error.r#type().as_str_name()),
-        )),
+        Some(error) if error.r#type != i32::from(ErrorType::Ok) => {
+            Err(Error::unavailable(format_args!("{} ({})", error.message, error.r#type().as_str_name())))
+        }
         _ => Ok(()),
     }
 }
@@ -129,16 +120,10 @@ fn check_header(header: Option<&ResponseHeader>) -> Result<()> {
 #[async_trait]
 impl PdClient for Pd {
     async fn now(&self) -> Result<Ts> {
-        retry(self.timeouts.pd, || self.attempt(|client, header| self.tso.next(client, header)))
-            .await
+        retry(self.timeouts.pd, || self.attempt(|client, header| self.tso.next(client, header))).await
     }
 
-    async fn update_service_safe_point(
-        &self,
-        service: &str,
-        ttl: Duration,
-        safe_point: Ts,
-    ) -> Result<Ts> {
+    async fn update_service_safe_point(&self, service: &str, ttl: Duration, safe_point: Ts) -> Result<Ts> {
         if service.is_empty() {
             return Err(Error::invalid("a GC service needs a name"));
         }

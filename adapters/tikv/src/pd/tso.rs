@@ -13,11 +13,7 @@ use crate::proto::pdpb::{RequestHeader, TsoRequest, TsoResponse};
 pub(super) struct Tso(Mutex<Option<(mpsc::Sender<TsoRequest>, Streaming<TsoResponse>)>>);
 
 impl Tso {
-    pub(super) async fn next(
-        &self,
-        mut client: Client,
-        header: Option<RequestHeader>,
-    ) -> Result<Ts> {
+    pub(super) async fn next(&self, mut client: Client, header: Option<RequestHeader>) -> Result<Ts> {
         let ended = || Error::unavailable("the timestamp stream ended");
         let request = TsoRequest { header, count: 1 };
         let mut idle = self.0.lock().await;
@@ -38,8 +34,7 @@ impl Tso {
         let answer = answers.message().await.map_err(call_failed)?.ok_or_else(ended)?;
         check_header(answer.header.as_ref())?;
         let time = answer.timestamp.unwrap_or_default();
-        let (Ok(physical @ 1..), Ok(logical)) = (time.physical.try_into(), time.logical.try_into())
-        else {
+        let (Ok(physical @ 1..), Ok(logical)) = (time.physical.try_into(), time.logical.try_into()) else {
             return Err(Error::unavailable("the answer holds no timestamp"));
         };
         *idle = Some((requests, answers));

@@ -7,10 +7,7 @@ use crate::proto::metapb::{Store, StoreState};
 const OLDEST: (u32, u32) = (7, 5);
 
 pub(super) fn check(store: &Store) -> Result<()> {
-    let is_tiflash = store
-        .labels
-        .iter()
-        .any(|label| label.key == "engine" && label.value.starts_with("tiflash"));
+    let is_tiflash = store.labels.iter().any(|label| label.key == "engine" && label.value.starts_with("tiflash"));
     if is_tiflash || store.state() == StoreState::Tombstone {
         return Ok(());
     }

@@ -30,23 +30,16 @@ impl Display {
             .with_ansi(io::stderr().is_terminal())
             .with_writer(move || LogWriter(writer.clone()));
         // A dependency's debug output could quote a password or a row.
-        let targets = Targets::new()
-            .with_default(level.min(Level::WARN))
-            .with_targets([("tiderace", level), ("cdc", level)]);
+        let targets =
+            Targets::new().with_default(level.min(Level::WARN)).with_targets([("tiderace", level), ("cdc", level)]);
         tracing_subscriber::registry().with(log).with(targets).init();
         Self { lines }
     }
 
     /// Replicates, and shows how it goes.
-    pub(crate) async fn follow(
-        &self,
-        run: Run,
-        stop: impl Future<Output = ()>,
-    ) -> tiderace::Result<()> {
+    pub(crate) async fn follow(&self, run: Run, stop: impl Future<Output = ()>) -> tiderace::Result<()> {
         let statuses = run.monitor();
-        if io::stdout().is_terminal()
-            && statuses().iter().any(|status| status.id.as_str().starts_with("stdout"))
-        {
+        if io::stdout().is_terminal() && statuses().iter().any(|status| status.id.as_str().starts_with("stdout")) {
             // Rows and live lines would overwrite each other.
             self.lines.set_draw_target(ProgressDrawTarget::hidden());
         }
@@ -61,8 +54,7 @@ impl Display {
     }
 
     async fn refresh<T>(&self, statuses: &impl Fn() -> Vec<FeedStatus>) -> T {
-        let style = ProgressStyle::with_template("{wide_msg}")
-            .unwrap_or_else(|_| ProgressStyle::default_spinner());
+        let style = ProgressStyle::with_template("{wide_msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
         let line = |_| (self.lines.add(ProgressBar::no_length().with_style(style.clone())), 0, 0);
         let mut lines: Vec<_> = statuses().iter().map(line).collect();
         let mut refreshes = 0_u32;
@@ -71,8 +63,7 @@ impl Display {
             tokio::time::sleep(REFRESH).await;
             refreshes = refreshes.wrapping_add(1);
             for (status, (line, rows_before, troubled_for)) in statuses().iter().zip(&mut lines) {
-                let rows =
-                    status.rows_written - std::mem::replace(rows_before, status.rows_written);
+                let rows = status.rows_written - std::mem::replace(rows_before, status.rows_written);
                 let summary = summary(status, rows as f64 / began.elapsed().as_secs_f64());
                 match trouble(status) {
                     Some(trouble) => {
@@ -87,10 +78,7 @@ impl Display {
                             tracing::info!(changefeed = %status.id, checkpoint = %status.checkpoint, "{summary}");
                         }
                         *troubled_for = 0;
-                        line.set_message(format!(
-                            "{}  {summary}  checkpoint {}",
-                            status.id, status.checkpoint
-                        ));
+                        line.set_message(format!("{}  {summary}  checkpoint {}", status.id, status.checkpoint));
                     }
                 }
             }
@@ -110,9 +98,7 @@ fn summary(status: &FeedStatus, rate: f64) -> String {
 fn trouble(status: &FeedStatus) -> Option<String> {
     match (&status.state, &status.blocker) {
         (FeedState::Failed(error), _) => Some(format!("failed: {error}")),
-        (FeedState::Running | FeedState::Retrying(_), Some(blocker)) => {
-            Some(format!("stalled: {blocker}"))
-        }
+        (FeedState::Running | FeedState::Retrying(_), Some(blocker)) => Some(format!("stalled: {blocker}")),
         (FeedState::Retrying(error), None) => Some(format!("retrying: {error}")),
         _ => None,
     }

@@ -35,19 +35,18 @@ enum Command {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let display = Display::install(cli.log_level);
-    let outcome =
-        tokio::runtime::Runtime::new().context("cannot start threads").and_then(|runtime| {
-            let outcome = runtime.block_on(async {
-                let stop = stop_on_signal().context("cannot listen for signals")?;
-                match cli.command {
-                    Command::Playground(args) => playground::run(args, &display, stop).await,
-                    Command::Run(args) => run::run(*args, &display, stop).await,
-                }
-            });
-            // A write to a pipe that nobody reads must not keep the process alive.
-            runtime.shutdown_background();
-            outcome
+    let outcome = tokio::runtime::Runtime::new().context("cannot start threads").and_then(|runtime| {
+        let outcome = runtime.block_on(async {
+            let stop = stop_on_signal().context("cannot listen for signals")?;
+            match cli.command {
+                Command::Playground(args) => playground::run(args, &display, stop).await,
+                Command::Run(args) => run::run(*args, &display, stop).await,
+            }
         });
+        // A write to a pipe that nobody reads must not keep the process alive.
+        runtime.shutdown_background();
+        outcome
+    });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -60,9 +59,7 @@ fn main() -> ExitCode {
 /// The first signal asks for a clean stop. A second ends the process, which loses nothing either.
 fn stop_on_signal() -> std::io::Result<CancellationToken> {
     let stop = CancellationToken::new();
-    for kind in
-        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup(), SignalKind::quit()]
-    {
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup(), SignalKind::quit()] {
         let (mut signals, stop) = (signal(kind)?, stop.clone());
         tokio::spawn(async move {
             while signals.recv().await.is_some() {

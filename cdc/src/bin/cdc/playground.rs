@@ -27,18 +27,11 @@ pub(crate) struct Args {
     sink_uri: String,
 }
 
-pub(crate) async fn run(
-    args: Args,
-    display: &Display,
-    stop: CancellationToken,
-) -> anyhow::Result<()> {
-    let options =
-        ClusterOptions { resolved_ts_interval: RESOLVED_TS_INTERVAL, ..ClusterOptions::default() };
+pub(crate) async fn run(args: Args, display: &Display, stop: CancellationToken) -> anyhow::Result<()> {
+    let options = ClusterOptions { resolved_ts_interval: RESOLVED_TS_INTERVAL, ..ClusterOptions::default() };
     let tidb = Tidb::bootstrap(Cluster::start(options).await?, TidbOptions::default()).await?;
-    let data_dir = tempfile::TempDir::with_prefix("tiderace-playground-")
-        .context("cannot make a data directory")?;
-    let mut options =
-        RunOptions::new(vec![tidb.cluster().pd_url()], vec![args.sink_uri], data_dir.path().into());
+    let data_dir = tempfile::TempDir::with_prefix("tiderace-playground-").context("cannot make a data directory")?;
+    let mut options = RunOptions::new(vec![tidb.cluster().pd_url()], vec![args.sink_uri], data_dir.path().into());
     options.checkpoint_interval = RESOLVED_TS_INTERVAL;
     let Some(run) = stop.run_until_cancelled(Run::start(options)).await.transpose()? else {
         return Ok(());
@@ -54,9 +47,7 @@ pub(crate) async fn run(
                 sleep(RESOLVED_TS_INTERVAL).await;
             }
         };
-        timeout(CATCH_UP_TIMEOUT, caught_up)
-            .await
-            .context("the sink did not take the last changes in time")
+        timeout(CATCH_UP_TIMEOUT, caught_up).await.context("the sink did not take the last changes in time")
     };
     let mut traded = None;
     display.follow(run, async { traded = stop.run_until_cancelled(trade).await }).await?;
@@ -65,8 +56,7 @@ pub(crate) async fn run(
 
 async fn trade_for(tidb: &Tidb, duration: Duration) -> anyhow::Result<()> {
     let closing = CancellationToken::new();
-    let mut trading =
-        std::pin::pin!(workload::run(tidb, WorkloadOptions::default(), closing.clone()));
+    let mut trading = std::pin::pin!(workload::run(tidb, WorkloadOptions::default(), closing.clone()));
     tokio::select! {
         outcome = &mut trading => return Ok(outcome?),
         () = sleep(duration), if !duration.is_zero() => closing.cancel(),

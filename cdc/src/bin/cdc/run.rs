@@ -52,11 +52,7 @@ pub(crate) struct Args {
     key: Option<PathBuf>,
 }
 
-pub(crate) async fn run(
-    args: Args,
-    display: &Display,
-    stop: CancellationToken,
-) -> anyhow::Result<()> {
+pub(crate) async fn run(args: Args, display: &Display, stop: CancellationToken) -> anyhow::Result<()> {
     let mut options = RunOptions::new(args.pd, args.sink_uri, args.data_dir);
     if let Some(path) = args.config {
         options.config = ChangefeedConfig::load(&path)?;
@@ -65,8 +61,7 @@ pub(crate) async fn run(
         Some((certificate, key)) => Tls::new(ca).identity(certificate, key),
         None => Tls::new(ca),
     });
-    [options.start_ts, options.target_ts] =
-        [args.start_ts, args.target_ts].map(|ts| (ts != 0).then_some(Ts(ts)));
+    [options.start_ts, options.target_ts] = [args.start_ts, args.target_ts].map(|ts| (ts != 0).then_some(Ts(ts)));
     (options.gc_ttl, options.time_zone) = (args.gc_ttl, args.tz);
     options.memory_budget = usize::try_from(u64::from(args.memory_budget) << 20)?;
     options.checkpoint_interval = args.checkpoint_interval;
@@ -79,11 +74,7 @@ pub(crate) async fn run(
 
 fn gc_ttl(text: &str) -> tiderace::Result<Duration> {
     let ttl = text.parse().map(Duration::from_secs).or_else(|_| parse_duration(text))?;
-    if ttl.as_secs() == 0 {
-        Err(tiderace::Error::invalid("it must be at least one second"))
-    } else {
-        Ok(ttl)
-    }
+    if ttl.as_secs() == 0 { Err(tiderace::Error::invalid("it must be at least one second")) } else { Ok(ttl) }
 }
 
 fn time_zone(name: &str) -> Result<TimeZone, jiff::Error> {

@@ -77,8 +77,7 @@ pub(in crate::cluster) fn plan(state: &mut State, mutations: &[Mutation], source
     let State { chaos: Some(chaos), clock, mvcc, regions, .. } = state else { return plan };
     let commits = &mut chaos.commits;
     let keys = || mutations.iter().map(|mutation| &mutation.key);
-    let small = mutations.len() <= FAST_PATH_KEYS
-        && keys().map(Bytes::len).sum::<usize>() <= FAST_PATH_KEY_BYTES;
+    let small = mutations.len() <= FAST_PATH_KEYS && keys().map(Bytes::len).sum::<usize>() <= FAST_PATH_KEY_BYTES;
     let may_share = small && source == 0 && keys().all(|key| key.starts_with(USER_TABLES));
 
     // Once anyone has taken a later timestamp, a commit at the twin's would lie in their past.
@@ -104,10 +103,7 @@ pub(in crate::cluster) fn plan(state: &mut State, mutations: &[Mutation], source
         }
         return plan;
     }
-    if mutations.len() > 1
-        && mutations.len() <= FAST_PATH_KEYS
-        && std::mem::take(&mut commits.abandon_secondaries)
-    {
+    if mutations.len() > 1 && mutations.len() <= FAST_PATH_KEYS && std::mem::take(&mut commits.abandon_secondaries) {
         plan.ending = Ending::Abandon;
         return plan;
     }
@@ -125,10 +121,7 @@ pub(in crate::cluster) fn plan(state: &mut State, mutations: &[Mutation], source
         _ => Protocol::TwoPhase,
     };
     let has_secondaries = plan.protocol != Protocol::OnePhase && mutations.len() > 1;
-    if has_secondaries
-        && commits.late.len() + mutations.len() <= LATE_KEYS
-        && commits.rng.u8(..4) == 0
-    {
+    if has_secondaries && commits.late.len() + mutations.len() <= LATE_KEYS && commits.rng.u8(..4) == 0 {
         plan.ending = Ending::Late;
     }
     plan

@@ -128,8 +128,7 @@ pub(in crate::cluster) fn tick(state: &mut State) {
         // At ts 0 no lock has expired, so this only follows primaries that have finished.
         state.settle(&key, 0);
     }
-    let region_errors =
-        RegionFault::RETRYABLE.map(|fault| (ChaosKind::RegionError(fault), REGION_ERROR_RATE));
+    let region_errors = RegionFault::RETRYABLE.map(|fault| (ChaosKind::RegionError(fault), REGION_ERROR_RATE));
     for (kind, rate) in RATES.into_iter().chain(region_errors) {
         // The same number of draws in every tick keeps the schedule a function of the seed alone.
         let (due, mut rng) = (chaos.weather.rng.u32(..rate) == 0, chaos.weather.rng.fork());
@@ -145,21 +144,13 @@ pub(in crate::cluster) fn tick(state: &mut State) {
 }
 
 /// The faults that leave subscriptions alive. Returns whether one is to be counted now.
-fn disturb(
-    state: &mut State,
-    chaos: &mut Chaos,
-    kind: ChaosKind,
-    key: &Bytes,
-    rng: &mut fastrand::Rng,
-) -> bool {
+fn disturb(state: &mut State, chaos: &mut Chaos, kind: ChaosKind, key: &Bytes, rng: &mut fastrand::Rng) -> bool {
     let weather = &mut chaos.weather;
     // Junk on a real key is a write conflict, and a long transaction would never get through between two.
     let primary = if state.open_transactions.is_empty() { key.clone() } else { beside(key, 3) };
     match kind {
         ChaosKind::RequestError => {
-            state.refusals.extend(
-                rng.choice(RegionFault::RETRYABLE).map(|fault| (state.regions.at(key).id, fault)),
-            );
+            state.refusals.extend(rng.choice(RegionFault::RETRYABLE).map(|fault| (state.regions.at(key).id, fault)));
             return true;
         }
         ChaosKind::PdLeaderChange if state.pd_members.leader().is_some() => {
@@ -192,13 +183,7 @@ fn disturb(
 }
 
 /// The faults after which a client has to subscribe again. Returns whether one happened.
-fn interrupt(
-    state: &mut State,
-    weather: &mut Weather,
-    kind: ChaosKind,
-    key: &Bytes,
-    rng: &mut fastrand::Rng,
-) -> bool {
+fn interrupt(state: &mut State, weather: &mut Weather, kind: ChaosKind, key: &Bytes, rng: &mut fastrand::Rng) -> bool {
     let region = state.regions.at(key).clone();
     let cut = match rng.u8(..3) {
         0 => &key[..key.len().min(TABLE_PREFIX)],
@@ -206,15 +191,12 @@ fn interrupt(
         _ => key,
     };
     // An error would end the silence.
-    let allowed =
-        |weather: &mut Weather| weather.silent_region != Some(region.id) && weather.may_interrupt();
+    let allowed = |weather: &mut Weather| weather.silent_region != Some(region.id) && weather.may_interrupt();
     match kind {
         ChaosKind::Split => allowed(weather) && state.split(cut),
         ChaosKind::Merge => allowed(weather) && state.merge(key),
         ChaosKind::LeaderMove => allowed(weather) && state.move_leader(key) != region.leader,
-        ChaosKind::RegionError(fault) => {
-            allowed(weather) && state.fail_subscriptions(key, fault) > 0
-        }
+        ChaosKind::RegionError(fault) => allowed(weather) && state.fail_subscriptions(key, fault) > 0,
         ChaosKind::DroppedStreams => allowed(weather) && state.feed.drop_streams(region.leader) > 0,
         ChaosKind::Silence if weather.silent_region.is_none() && allowed(weather) => {
             weather.silent_region = Some(region.id);
@@ -226,9 +208,7 @@ fn interrupt(
             weather.recover_in(SHORT_SPELL, Recovery::Scans);
             state.fail_subscriptions(key, RegionFault::RegionNotFound) > 0
         }
-        ChaosKind::StalePd | ChaosKind::HoleInPd | ChaosKind::LeaderlessInPd
-            if allowed(weather) =>
-        {
+        ChaosKind::StalePd | ChaosKind::HoleInPd | ChaosKind::LeaderlessInPd if allowed(weather) => {
             state.pd_view.pause();
             weather.recover_in(SHORT_SPELL, Recovery::Heartbeats);
             mislead_pd(state, kind, key)
@@ -253,18 +233,10 @@ fn mislead_pd(state: &mut State, kind: ChaosKind, key: &[u8]) -> bool {
 }
 
 /// Prewrites a transaction that never commits. Returns false if a key was taken.
-fn write_junk(
-    state: &mut State,
-    keys: impl IntoIterator<Item = Bytes>,
-    value: Bytes,
-    roll_back: bool,
-) -> bool {
+fn write_junk(state: &mut State, keys: impl IntoIterator<Item = Bytes>, value: Bytes, roll_back: bool) -> bool {
     let keys: Vec<_> = keys.into_iter().collect();
     let request = PrewriteRequest {
-        mutations: keys
-            .iter()
-            .map(|key| Mutation::put(key.clone(), value.clone()).to_wire())
-            .collect(),
+        mutations: keys.iter().map(|key| Mutation::put(key.clone(), value.clone()).to_wire()).collect(),
         primary_lock: keys[0].clone(),
         start_version: state.clock.next(),
         lock_ttl: ABANDONED_TTL.as_millis() as u64,

@@ -74,10 +74,7 @@ mod tests {
             }
             for key in (0..13).map(bound) {
                 let holding = list.iter().filter(|(range, _)| range.contains(&key));
-                assert_eq!(
-                    index.covering(&key),
-                    holding.map(|(_, item)| *item).collect::<Vec<_>>()
-                );
+                assert_eq!(index.covering(&key), holding.map(|(_, item)| *item).collect::<Vec<_>>());
             }
         }
         assert!(index.0.is_empty());

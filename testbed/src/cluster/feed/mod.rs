@@ -142,22 +142,15 @@ impl Feed {
 
     pub(super) fn open(&mut self, store: u64, multiplexing: bool) -> StreamId {
         self.last_stream += 1;
-        let stream = Stream {
-            store,
-            features: Features::new(multiplexing),
-            outbox: Outbox::new(),
-            waker: None,
-            ended: None,
-        };
+        let stream =
+            Stream { store, features: Features::new(multiplexing), outbox: Outbox::new(), waker: None, ended: None };
         self.streams.insert(self.last_stream, stream);
         self.last_stream
     }
 
     /// Ends a stream from the server's side. Its subscriptions and queued events are lost.
     pub(super) fn end(&mut self, id: StreamId, status: Status) {
-        let subs = self
-            .subs
-            .range(SubId { stream: id, ..SubId::MIN }..=SubId { stream: id, ..SubId::MAX });
+        let subs = self.subs.range(SubId { stream: id, ..SubId::MIN }..=SubId { stream: id, ..SubId::MAX });
         for sub in subs.map(|(&sub, _)| sub).collect::<Vec<_>>() {
             self.remove(sub);
         }
@@ -175,10 +168,7 @@ impl Feed {
     }
 
     pub(super) fn drop_streams(&mut self, store: u64) -> usize {
-        let open = self
-            .streams
-            .iter()
-            .filter(|(_, stream)| stream.store == store && stream.ended.is_none());
+        let open = self.streams.iter().filter(|(_, stream)| stream.store == store && stream.ended.is_none());
         let ids: Vec<_> = open.map(|(&id, _)| id).collect();
         ids.iter().for_each(|&id| self.end(id, Status::unavailable("the store is restarting")));
         ids.len()
@@ -253,8 +243,8 @@ impl Feed {
                 continue;
             }
             self.rng.shuffle(&mut rows);
-            let early = matches!(sub.phase, Phase::Scanning(_))
-                && rows.iter().any(|row| row.r#type() == LogType::Commit);
+            let early =
+                matches!(sub.phase, Phase::Scanning(_)) && rows.iter().any(|row| row.r#type() == LogType::Commit);
             if self.send(id.stream, id.rows(rows).into()) {
                 self.oddities.commits_before_initialized += u64::from(early);
             } else {
@@ -264,10 +254,7 @@ impl Feed {
     }
 
     fn in_region(&self, region: u64) -> Vec<SubId> {
-        self.by_region
-            .range((region, SubId::MIN)..=(region, SubId::MAX))
-            .map(|&(_, id)| id)
-            .collect()
+        self.by_region.range((region, SubId::MIN)..=(region, SubId::MAX)).map(|&(_, id)| id).collect()
     }
 
     /// Sends `error` to the region's subscriptions and returns their number. All but `duplicate_request` end them.
@@ -317,9 +304,7 @@ impl Feed {
 
     /// Whether some client is still catching up.
     pub(super) fn is_busy(&self) -> bool {
-        self.stores.values().any(|store| {
-            store.queued_bytes > 1 << 20 || (store.scans.len() > 0 && !self.scans_held)
-        })
+        self.stores.values().any(|store| store.queued_bytes > 1 << 20 || (store.scans.len() > 0 && !self.scans_held))
     }
 
     pub(super) fn oddities(&self) -> Oddities {

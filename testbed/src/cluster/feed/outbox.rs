@@ -65,8 +65,7 @@ impl Packet {
     }
 
     pub(super) fn into_message(self) -> Option<ChangeDataEvent> {
-        Some(self.message)
-            .filter(|message| !message.events.is_empty() || message.resolved_ts.is_some())
+        Some(self.message).filter(|message| !message.events.is_empty() || message.resolved_ts.is_some())
     }
 }
 

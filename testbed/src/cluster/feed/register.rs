@@ -35,8 +35,7 @@ impl Features {
 
 fn parse_version(text: &str) -> Option<Version> {
     let text = text.split('+').next()?;
-    let (numbers, release) =
-        text.split_once('-').map_or((text, true), |(numbers, _)| (numbers, false));
+    let (numbers, release) = text.split_once('-').map_or((text, true), |(numbers, _)| (numbers, false));
     let numbers: Option<Vec<u64>> = numbers.split('.').map(|number| number.parse().ok()).collect();
     let [major, minor, patch] = numbers?.try_into().ok()?;
     Some((major, minor, patch, release))
@@ -51,20 +50,17 @@ impl Feed {
         mvcc: &Mvcc,
     ) {
         let id = SubId { stream, request: request.request_id, region: request.region_id };
-        let Some(stream) = self.streams.get_mut(&stream).filter(|stream| stream.ended.is_none())
-        else {
+        let Some(stream) = self.streams.get_mut(&stream).filter(|stream| stream.ended.is_none()) else {
             return;
         };
         let version = request.header.as_ref().map_or("", |header| &header.ticdc_version);
         stream.features.version.get_or_insert_with(|| parse_version(version).unwrap_or_default());
         let (store, features) = (stream.store, stream.features);
         match request.request {
-            None | Some(Request::Register(_)) => {
-                match self.register(id, store, features, request, regions) {
-                    Ok(()) => self.start_scans(store, mvcc),
-                    Err(error) => self.send_error(id, *error),
-                }
-            }
+            None | Some(Request::Register(_)) => match self.register(id, store, features, request, regions) {
+                Ok(()) => self.start_scans(store, mvcc),
+                Err(error) => self.send_error(id, *error),
+            },
             Some(Request::Deregister(_)) => self.deregister(id),
             Some(Request::NotifyTxnStatus(_)) => {
                 tracing::error!(store, "a client sent notify_txn_status, on which TiKV panics");

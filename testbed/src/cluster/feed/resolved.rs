@@ -89,10 +89,7 @@ impl Feed {
         let nearly_full = self.memory_quota - self.memory_quota / 1000;
         let stuck = self.streams.iter().filter(|(_, stream)| {
             stream.outbox.stuck_for() > STUCK_STREAM_DEADLINE
-                && self
-                    .stores
-                    .get(&stream.store)
-                    .is_some_and(|store| store.queued_bytes >= nearly_full)
+                && self.stores.get(&stream.store).is_some_and(|store| store.queued_bytes >= nearly_full)
         });
         for id in stuck.map(|(&id, _)| id).collect::<Vec<_>>() {
             self.end(id, Status::unknown("the connection has been idle for too long"));

@@ -72,9 +72,7 @@ impl Scan {
     fn read(&mut self, mvcc: &Mvcc, filter_loop: bool) -> (Vec<Row>, usize, bool) {
         let (mut rows, mut bytes) = (Vec::new(), 0);
         let mut sent = self.sent;
-        for (visited, (key, changes)) in
-            mvcc.changes(&self.snapshot, &self.rest, self.checkpoint).enumerate()
-        {
+        for (visited, (key, changes)) in mvcc.changes(&self.snapshot, &self.rest, self.checkpoint).enumerate() {
             if visited > 0 || *key != self.rest.start {
                 sent = 0;
             }
@@ -103,12 +101,7 @@ impl Feed {
         while let Some(id) = self.stores.entry(store).or_default().scans.admit() {
             let Some(sub) = self.subs.get_mut(&id) else { continue };
             let Phase::Waiting { checkpoint, .. } = sub.phase else { continue };
-            let scan = Scan {
-                snapshot: mvcc.snapshot(&sub.range),
-                checkpoint,
-                rest: sub.range.clone(),
-                sent: 0,
-            };
+            let scan = Scan { snapshot: mvcc.snapshot(&sub.range), checkpoint, rest: sub.range.clone(), sent: 0 };
             sub.phase = Phase::Scanning(Box::new(scan));
             self.by_key.insert(&sub.range, &id);
             if let Some(stream) = self.streams.get_mut(&id.stream) {
@@ -118,13 +111,7 @@ impl Feed {
     }
 
     /// Adds scanned rows to `packet`. Returns whether the stream's scans may have more.
-    pub(super) fn scan(
-        &mut self,
-        stream: StreamId,
-        store: u64,
-        mvcc: &Mvcc,
-        packet: &mut Packet,
-    ) -> bool {
+    pub(super) fn scan(&mut self, stream: StreamId, store: u64, mvcc: &Mvcc, packet: &mut Packet) -> bool {
         if self.scans_held {
             return false;
         }

@@ -186,10 +186,7 @@ impl Mvcc {
 
     /// The keys whose locks hold back resolved timestamps, with their start ts.
     pub(super) fn data_locks(&self) -> impl Iterator<Item = (&Bytes, u64)> {
-        self.locks
-            .iter()
-            .filter(|(_, lock)| changes_data(lock.op))
-            .map(|(key, lock)| (key, lock.start_ts))
+        self.locks.iter().filter(|(_, lock)| changes_data(lock.op)).map(|(key, lock)| (key, lock.start_ts))
     }
 
     pub(super) fn snapshot(&self, range: &KeyRange) -> Snapshot {
@@ -207,15 +204,9 @@ impl Mvcc {
         checkpoint: u64,
     ) -> impl Iterator<Item = (&'a Bytes, impl Iterator<Item = Row> + use<'a>)> + use<'a> {
         keys::within(&self.histories, range).map(move |(key, History(records))| {
-            let newer = records
-                .iter()
-                .enumerate()
-                .rev()
-                .take_while(move |(_, record)| record.commit_ts > checkpoint);
+            let newer = records.iter().enumerate().rev().take_while(move |(_, record)| record.commit_ts > checkpoint);
             let versions = newer
-                .filter(|(_, record)| {
-                    changes_data(record.op) && record.sequence <= snapshot.sequence
-                })
+                .filter(|(_, record)| changes_data(record.op) && record.sequence <= snapshot.sequence)
                 .map(|(index, record)| Row {
                     r#type: LogType::Committed.into(),
                     start_ts: record.start_ts,

@@ -23,16 +23,11 @@ enum Step {
 
 impl Mvcc {
     /// A `generation` above zero makes it a flush of pipelined DML, which replaces the locks of earlier ones.
-    pub(in crate::cluster) fn prewrite(
-        &mut self,
-        request: &PrewriteRequest,
-        generation: u64,
-    ) -> PrewriteResponse {
+    pub(in crate::cluster) fn prewrite(&mut self, request: &PrewriteRequest, generation: u64) -> PrewriteResponse {
         let mut response = PrewriteResponse::default();
         let mut steps = Vec::with_capacity(request.mutations.len());
         for (index, mutation) in request.mutations.iter().enumerate() {
-            let action =
-                request.pessimistic_actions.get(index).and_then(|&action| action.try_into().ok());
+            let action = request.pessimistic_actions.get(index).and_then(|&action| action.try_into().ok());
             match self.check_prewrite(request, mutation, action.unwrap_or_default(), generation) {
                 Ok(step) => steps.push(step),
                 Err(error) if error.locked.is_some() => response.errors.push(*error),
@@ -82,11 +77,7 @@ impl Mvcc {
             }
             if async_commit {
                 lock.min_commit_ts = commit_ts;
-                lock.secondaries = Some(if lock.primary == key {
-                    request.secondaries.clone()
-                } else {
-                    Vec::new()
-                });
+                lock.secondaries = Some(if lock.primary == key { request.secondaries.clone() } else { Vec::new() });
                 response.min_commit_ts = response.min_commit_ts.max(commit_ts);
             }
             self.put_lock(key, lock);
@@ -103,26 +94,17 @@ impl Mvcc {
     ) -> KeyResult<Step> {
         let (key, start_ts) = (&mutation.key, request.start_version);
         if key.len() > MAX_KEY_SIZE {
-            return Err(abort(format!(
-                "KeyTooLarge {{ size: {}, limit: {MAX_KEY_SIZE} }}",
-                key.len()
-            )));
+            return Err(abort(format!("KeyTooLarge {{ size: {}, limit: {MAX_KEY_SIZE} }}", key.len())));
         }
         let history = self.histories.get(key);
         let expects_lock = action == PessimisticAction::DoPessimisticCheck;
         match self.locks.get(key) {
             Some(lock) if lock.start_ts != start_ts => {
-                return Err(if expects_lock {
-                    abort("PessimisticLockNotFound")
-                } else {
-                    lock.error(key)
-                });
+                return Err(if expects_lock { abort("PessimisticLockNotFound") } else { lock.error(key) });
             }
             Some(lock) if lock.op == Op::PessimisticLock || lock.generation < generation => {}
             Some(lock) => {
-                return Ok(Step::Repeated(
-                    lock.secondaries.as_ref().map_or(0, |_| lock.min_commit_ts),
-                ));
+                return Ok(Step::Repeated(lock.secondaries.as_ref().map_or(0, |_| lock.min_commit_ts)));
             }
             None => {
                 let outcome = history.and_then(|history| history.outcome(start_ts));
@@ -130,24 +112,19 @@ impl Mvcc {
                     return Ok(Step::Repeated(commit_ts));
                 }
                 // A pessimistic transaction vouches for the keys that it did not need to lock.
-                let vouched =
-                    request.for_update_ts > 0 && action == PessimisticAction::SkipPessimisticCheck;
+                let vouched = request.for_update_ts > 0 && action == PessimisticAction::SkipPessimisticCheck;
                 if outcome.is_some() || !(vouched || request.skip_constraint_check) {
-                    let checked =
-                        check_conflict(history, key, &request.primary_lock, start_ts, start_ts);
-                    checked.map_err(|error| {
-                        if expects_lock { abort("PessimisticLockNotFound") } else { error }
-                    })?;
+                    let checked = check_conflict(history, key, &request.primary_lock, start_ts, start_ts);
+                    checked.map_err(|error| if expects_lock { abort("PessimisticLockNotFound") } else { error })?;
                 }
             }
         }
         let current = history.and_then(|history| history.value_at(u64::MAX));
         let lock = |op| Step::Lock { op, old_value: current.cloned().unwrap_or_default() };
         match Op::try_from(mutation.op) {
-            Ok(Op::Insert | Op::CheckNotExists) if current.is_some() => Err(Box::new(KeyError {
-                already_exist: Some(AlreadyExist { key: key.clone() }),
-                ..Default::default()
-            })),
+            Ok(Op::Insert | Op::CheckNotExists) if current.is_some() => {
+                Err(Box::new(KeyError { already_exist: Some(AlreadyExist { key: key.clone() }), ..Default::default() }))
+            }
             Ok(Op::CheckNotExists) => Ok(Step::CheckOnly),
             Ok(Op::Put | Op::Insert) => Ok(lock(Op::Put)),
             Ok(op @ (Op::Del | Op::Lock)) => Ok(lock(op)),
@@ -165,42 +142,25 @@ impl Mvcc {
 
     fn commit_at_once(&mut self, key: &Bytes, lock: Lock, commit_ts: u64) {
         if changes_data(lock.op) {
-            self.observed.push(Row {
-                r#type: LogType::Committed.into(),
-                commit_ts,
-                ..lock.prewrite_row(key)
-            });
+            self.observed.push(Row { r#type: LogType::Committed.into(), commit_ts, ..lock.prewrite_row(key) });
         }
         self.locks.remove(key);
         self.record(key, lock, commit_ts);
     }
 
     /// Locks the keys of `request` pessimistically, which neither readers nor the change feed notice.
-    pub(in crate::cluster) fn lock_pessimistic(
-        &mut self,
-        request: &PrewriteRequest,
-    ) -> KeyResult<()> {
-        let PrewriteRequest { start_version: start_ts, for_update_ts, lock_ttl: ttl, .. } =
-            *request;
+    pub(in crate::cluster) fn lock_pessimistic(&mut self, request: &PrewriteRequest) -> KeyResult<()> {
+        let PrewriteRequest { start_version: start_ts, for_update_ts, lock_ttl: ttl, .. } = *request;
         let primary = &request.primary_lock;
         for Mutation { key, .. } in &request.mutations {
             match self.locks.get(key) {
                 Some(lock) if lock.start_ts != start_ts => return Err(lock.error(key)),
                 Some(_) => {}
-                None => {
-                    check_conflict(self.histories.get(key), key, primary, start_ts, for_update_ts)?
-                }
+                None => check_conflict(self.histories.get(key), key, primary, start_ts, for_update_ts)?,
             }
         }
         let op = Op::PessimisticLock;
-        let lock = Lock {
-            op,
-            start_ts,
-            primary: primary.clone(),
-            ttl,
-            for_update_ts,
-            ..Default::default()
-        };
+        let lock = Lock { op, start_ts, primary: primary.clone(), ttl, for_update_ts, ..Default::default() };
         for Mutation { key, .. } in &request.mutations {
             if !self.locks.contains_key(key) {
                 self.put_lock(key, lock.clone());
@@ -230,9 +190,5 @@ fn check_conflict(
         key: key.clone(),
         primary: primary.clone(),
     };
-    Err(Box::new(KeyError {
-        conflict: Some(conflict),
-        retryable: "WriteConflict".into(),
-        ..Default::default()
-    }))
+    Err(Box::new(KeyError { conflict: Some(conflict), retryable: "WriteConflict".into(), ..Default::default() }))
 }

@@ -27,8 +27,7 @@ impl Mvcc {
     fn read(&self, key: &Bytes, history: &History, reader: Reader<'_>) -> KeyResult<Option<Bytes>> {
         let in_the_way = self.locks.get(key).filter(|lock| {
             // A read of the latest version may pass a primary, as that transaction has not committed.
-            let passable =
-                reader.ts == u64::MAX && lock.primary == key && lock.secondaries.is_none();
+            let passable = reader.ts == u64::MAX && lock.primary == key && lock.secondaries.is_none();
             changes_data(lock.op)
                 && lock.start_ts.max(lock.min_commit_ts) <= reader.ts
                 && !reader.resolved.contains(&lock.start_ts)
@@ -41,20 +40,12 @@ impl Mvcc {
         }
     }
 
-    pub(in crate::cluster) fn get(
-        &mut self,
-        key: &Bytes,
-        reader: Reader<'_>,
-    ) -> KeyResult<Option<Bytes>> {
+    pub(in crate::cluster) fn get(&mut self, key: &Bytes, reader: Reader<'_>) -> KeyResult<Option<Bytes>> {
         self.note_read(reader.ts);
         self.histories.get(key).map_or(Ok(None), |history| self.read(key, history, reader))
     }
 
-    pub(in crate::cluster) fn batch_get(
-        &mut self,
-        keys: &[Bytes],
-        reader: Reader<'_>,
-    ) -> Vec<KvPair> {
+    pub(in crate::cluster) fn batch_get(&mut self, keys: &[Bytes], reader: Reader<'_>) -> Vec<KvPair> {
         keys.iter().filter_map(|key| pair(key, self.get(key, reader))).collect()
     }
 
@@ -72,12 +63,7 @@ impl Mvcc {
         if reverse { pairs.rev().take(limit).collect() } else { pairs.take(limit).collect() }
     }
 
-    pub(in crate::cluster) fn scan_locks(
-        &self,
-        range: &KeyRange,
-        max_ts: u64,
-        limit: usize,
-    ) -> Vec<LockInfo> {
+    pub(in crate::cluster) fn scan_locks(&self, range: &KeyRange, max_ts: u64, limit: usize) -> Vec<LockInfo> {
         let old = keys::within(&self.locks, range).filter(|(_, lock)| lock.start_ts <= max_ts);
         old.take(limit).map(|(key, lock)| lock.info(key)).collect()
     }
@@ -94,15 +80,11 @@ impl Mvcc {
 
     /// Whether the transaction is past its commit point: the primary is committed, or all async locks are written.
     fn is_committed(&self, lock: &Lock) -> bool {
-        let committed =
-            |key: &Bytes| self.outcome(key, lock.start_ts).is_some_and(|commit_ts| commit_ts > 0);
-        let secondaries = |key: &Bytes| {
-            self.own_lock(key, lock.start_ts).and_then(|own| own.secondaries.as_ref())
-        };
+        let committed = |key: &Bytes| self.outcome(key, lock.start_ts).is_some_and(|commit_ts| commit_ts > 0);
+        let secondaries = |key: &Bytes| self.own_lock(key, lock.start_ts).and_then(|own| own.secondaries.as_ref());
         committed(&lock.primary)
-            || secondaries(&lock.primary).is_some_and(|keys| {
-                keys.iter().all(|key| secondaries(key).is_some() || committed(key))
-            })
+            || secondaries(&lock.primary)
+                .is_some_and(|keys| keys.iter().all(|key| secondaries(key).is_some() || committed(key)))
     }
 
     fn latest_of(&self, key: &[u8], history: &History) -> Option<Bytes> {
@@ -118,9 +100,7 @@ impl Mvcc {
 
     pub(in crate::cluster) fn latest_in(&self, range: &KeyRange) -> Vec<(Bytes, Bytes)> {
         let histories = keys::within(&self.histories, range);
-        histories
-            .filter_map(|(key, history)| Some((key.clone(), self.latest_of(key, history)?)))
-            .collect()
+        histories.filter_map(|(key, history)| Some((key.clone(), self.latest_of(key, history)?))).collect()
     }
 }
 

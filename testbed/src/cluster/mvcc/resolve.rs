@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use tiderace_tikv::proto::cdcpb::event::{LogType, Row};
 use tiderace_tikv::proto::kvrpcpb::{
-    Action, CheckSecondaryLocksResponse, CheckTxnStatusRequest, CheckTxnStatusResponse,
-    CommitTsExpired, KeyError, LockInfo, Op, PrimaryMismatch, TxnLockNotFound, TxnNotFound,
+    Action, CheckSecondaryLocksResponse, CheckTxnStatusRequest, CheckTxnStatusResponse, CommitTsExpired, KeyError,
+    LockInfo, Op, PrimaryMismatch, TxnLockNotFound, TxnNotFound,
 };
 
 use super::{KeyResult, Lock, Mvcc, SHORT_VALUE, abort, changes_data};
@@ -19,28 +19,17 @@ fn finished(action: Action, commit_version: u64) -> CheckTxnStatusResponse {
 }
 
 impl Mvcc {
-    pub(in crate::cluster) fn commit(
-        &mut self,
-        keys: &[Bytes],
-        start_ts: u64,
-        commit_ts: u64,
-    ) -> KeyResult<()> {
+    pub(in crate::cluster) fn commit(&mut self, keys: &[Bytes], start_ts: u64, commit_ts: u64) -> KeyResult<()> {
         if commit_ts <= start_ts {
-            return Err(abort(format!(
-                "InvalidTxnTso {{ start_ts: {start_ts}, commit_ts: {commit_ts} }}"
-            )));
+            return Err(abort(format!("InvalidTxnTso {{ start_ts: {start_ts}, commit_ts: {commit_ts} }}")));
         }
         for key in keys {
             let mut error = KeyError::default();
             match self.own_lock(key, start_ts) {
                 Some(lock) if commit_ts >= lock.min_commit_ts => continue,
                 Some(&Lock { min_commit_ts, .. }) => {
-                    let expired = CommitTsExpired {
-                        start_ts,
-                        attempted_commit_ts: commit_ts,
-                        key: key.clone(),
-                        min_commit_ts,
-                    };
+                    let expired =
+                        CommitTsExpired { start_ts, attempted_commit_ts: commit_ts, key: key.clone(), min_commit_ts };
                     error.commit_ts_expired = Some(expired);
                 }
                 None if self.outcome(key, start_ts).is_some_and(|ts| ts > 0) => continue,
@@ -52,14 +41,11 @@ impl Mvcc {
             return Err(Box::new(error));
         }
         for key in keys {
-            let Some(lock) =
-                self.take_lock(key, start_ts).filter(|lock| lock.op != Op::PessimisticLock)
-            else {
+            let Some(lock) = self.take_lock(key, start_ts).filter(|lock| lock.op != Op::PessimisticLock) else {
                 continue;
             };
             self.observed.push(if changes_data(lock.op) {
-                let value =
-                    if lock.value.len() <= SHORT_VALUE { lock.value.clone() } else { Bytes::new() };
+                let value = if lock.value.len() <= SHORT_VALUE { lock.value.clone() } else { Bytes::new() };
                 Row {
                     r#type: LogType::Commit.into(),
                     start_ts,
@@ -80,9 +66,7 @@ impl Mvcc {
 
     fn take_lock(&mut self, key: &Bytes, start_ts: u64) -> Option<Lock> {
         match self.locks.entry(key.clone()) {
-            std::collections::btree_map::Entry::Occupied(held)
-                if held.get().start_ts == start_ts =>
-            {
+            std::collections::btree_map::Entry::Occupied(held) if held.get().start_ts == start_ts => {
                 Some(held.remove())
             }
             _ => None,
@@ -90,12 +74,8 @@ impl Mvcc {
     }
 
     pub(in crate::cluster) fn rollback(&mut self, keys: &[Bytes], start_ts: u64) -> KeyResult<()> {
-        if let Some(commit_ts) =
-            keys.iter().find_map(|key| self.outcome(key, start_ts).filter(|&ts| ts > 0))
-        {
-            return Err(abort(format!(
-                "Committed {{ start_ts: {start_ts}, commit_ts: {commit_ts} }}"
-            )));
+        if let Some(commit_ts) = keys.iter().find_map(|key| self.outcome(key, start_ts).filter(|&ts| ts > 0)) {
+            return Err(abort(format!("Committed {{ start_ts: {start_ts}, commit_ts: {commit_ts} }}")));
         }
         keys.iter().for_each(|key| self.roll_back_key(key, start_ts));
         Ok(())
@@ -116,12 +96,7 @@ impl Mvcc {
     }
 
     /// Commits the key, or rolls it back if `commit_ts` is 0.
-    pub(in crate::cluster) fn resolve(
-        &mut self,
-        key: &Bytes,
-        start_ts: u64,
-        commit_ts: u64,
-    ) -> KeyResult<()> {
+    pub(in crate::cluster) fn resolve(&mut self, key: &Bytes, start_ts: u64, commit_ts: u64) -> KeyResult<()> {
         let keys = std::slice::from_ref(key);
         if self.own_lock(key, start_ts).is_some_and(|lock| lock.op == Op::PessimisticLock) {
             self.locks.remove(key);
@@ -133,16 +108,9 @@ impl Mvcc {
         }
     }
 
-    pub(in crate::cluster) fn unlock_pessimistic(
-        &mut self,
-        key: &Bytes,
-        start_ts: u64,
-        for_update_ts: u64,
-    ) {
+    pub(in crate::cluster) fn unlock_pessimistic(&mut self, key: &Bytes, start_ts: u64, for_update_ts: u64) {
         let lock = self.own_lock(key, start_ts);
-        if lock.is_some_and(|lock| {
-            lock.op == Op::PessimisticLock && lock.for_update_ts <= for_update_ts
-        }) {
+        if lock.is_some_and(|lock| lock.op == Op::PessimisticLock && lock.for_update_ts <= for_update_ts) {
             self.locks.remove(key);
         }
     }
@@ -151,24 +119,15 @@ impl Mvcc {
     fn raise(&mut self, key: &Bytes, ttl: u64, min_commit_ts: u64) {
         let Some(lock) = self.locks.get_mut(key) else { return };
         let raised = (lock.ttl.max(ttl), lock.min_commit_ts.max(min_commit_ts));
-        if raised != (lock.ttl, lock.min_commit_ts)
-            && changes_data(lock.op)
-            && lock.value.len() <= SHORT_VALUE
-        {
+        if raised != (lock.ttl, lock.min_commit_ts) && changes_data(lock.op) && lock.value.len() <= SHORT_VALUE {
             self.observed.push(lock.prewrite_row(key));
         }
         (lock.ttl, lock.min_commit_ts) = raised;
     }
 
     /// Returns the TTL in force.
-    pub(in crate::cluster) fn heartbeat(
-        &mut self,
-        primary: &Bytes,
-        start_ts: u64,
-        ttl: u64,
-    ) -> KeyResult<u64> {
-        let held =
-            self.own_lock(primary, start_ts).ok_or_else(|| txn_not_found(primary, start_ts))?.ttl;
+    pub(in crate::cluster) fn heartbeat(&mut self, primary: &Bytes, start_ts: u64, ttl: u64) -> KeyResult<u64> {
+        let held = self.own_lock(primary, start_ts).ok_or_else(|| txn_not_found(primary, start_ts))?.ttl;
         self.raise(primary, ttl, 0);
         Ok(held.max(ttl))
     }
@@ -191,10 +150,7 @@ impl Mvcc {
                 return Ok(status);
             }
             let mismatch = PrimaryMismatch { lock_info: Some(lock.info(key)) };
-            return Err(Box::new(KeyError {
-                primary_mismatch: Some(mismatch),
-                ..Default::default()
-            }));
+            return Err(Box::new(KeyError { primary_mismatch: Some(mismatch), ..Default::default() }));
         }
 
         let mut action = Action::NoAction;
@@ -217,25 +173,15 @@ impl Mvcc {
         }
         let lock_info = self.lock_info(key);
         let lock_ttl = lock_info.as_ref().map_or(0, |lock| lock.lock_ttl);
-        Ok(CheckTxnStatusResponse {
-            action: action.into(),
-            lock_ttl,
-            lock_info,
-            ..Default::default()
-        })
+        Ok(CheckTxnStatusResponse { action: action.into(), lock_ttl, lock_info, ..Default::default() })
     }
 
-    fn status_without_lock(
-        &mut self,
-        request: &CheckTxnStatusRequest,
-    ) -> KeyResult<CheckTxnStatusResponse> {
+    fn status_without_lock(&mut self, request: &CheckTxnStatusRequest) -> KeyResult<CheckTxnStatusResponse> {
         let (key, start_ts) = (&request.primary_key, request.lock_ts);
         match self.outcome(key, start_ts) {
             Some(commit_ts) => Ok(finished(Action::NoAction, commit_ts)),
             None if !request.rollback_if_not_exist => Err(txn_not_found(key, start_ts)),
-            None if request.resolving_pessimistic_lock => {
-                Ok(finished(Action::LockNotExistDoNothing, 0))
-            }
+            None if request.resolving_pessimistic_lock => Ok(finished(Action::LockNotExistDoNothing, 0)),
             None => {
                 self.roll_back_key(key, start_ts);
                 Ok(finished(Action::LockNotExistRollback, 0))
@@ -252,9 +198,7 @@ impl Mvcc {
         self.note_read(start_ts);
         let mut locks = Vec::with_capacity(keys.len());
         for key in keys {
-            let Some(lock) =
-                self.own_lock(key, start_ts).filter(|lock| lock.op != Op::PessimisticLock)
-            else {
+            let Some(lock) = self.own_lock(key, start_ts).filter(|lock| lock.op != Op::PessimisticLock) else {
                 self.roll_back_key(key, start_ts);
                 let commit_ts = self.outcome(key, start_ts).unwrap_or_default();
                 return CheckSecondaryLocksResponse { commit_ts, ..Default::default() };
@@ -278,21 +222,14 @@ impl Mvcc {
         };
         let status = self.check_txn_status(&request).ok()?;
         let Some(primary) = status.lock_info else { return Some(status.commit_version) };
-        if !primary.use_async_commit || !self.own_lock(&primary.key, start_ts)?.expired(current_ts)
-        {
+        if !primary.use_async_commit || !self.own_lock(&primary.key, start_ts)?.expired(current_ts) {
             return None;
         }
         let found = self.check_secondaries(&primary.secondaries, start_ts);
         if found.locks.len() < primary.secondaries.len() {
             Some(found.commit_ts)
         } else if found.locks.iter().all(|lock| lock.use_async_commit) {
-            Some(
-                found
-                    .locks
-                    .iter()
-                    .map(|lock| lock.min_commit_ts)
-                    .fold(primary.min_commit_ts, u64::max),
-            )
+            Some(found.locks.iter().map(|lock| lock.min_commit_ts).fold(primary.min_commit_ts, u64::max))
         } else {
             request.force_sync_commit = true;
             self.check_txn_status(&request).ok().map(|status| status.commit_version)

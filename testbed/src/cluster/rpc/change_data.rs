@@ -67,17 +67,11 @@ impl ChangeData for StoreService {
     type EventFeedStream = Replies<ChangeDataEvent>;
     type EventFeedV2Stream = Replies<ChangeDataEvent>;
 
-    async fn event_feed(
-        &self,
-        request: Request<Streaming<ChangeDataRequest>>,
-    ) -> Reply<Self::EventFeedStream> {
+    async fn event_feed(&self, request: Request<Streaming<ChangeDataRequest>>) -> Reply<Self::EventFeedStream> {
         with_first_message(self.open(request.into_inner(), false)).await
     }
 
-    async fn event_feed_v2(
-        &self,
-        request: Request<Streaming<ChangeDataRequest>>,
-    ) -> Reply<Self::EventFeedV2Stream> {
+    async fn event_feed_v2(&self, request: Request<Streaming<ChangeDataRequest>>) -> Reply<Self::EventFeedV2Stream> {
         let mut multiplexing = false;
         for features in request.metadata().get_all("features") {
             for feature in String::from_utf8_lossy(features.as_bytes()).split(',') {

@@ -41,9 +41,8 @@ answers!(error = Some; TxnHeartBeatResponse, CheckTxnStatusResponse, CheckSecond
 answers!(error = Some; ScanLockResponse, ResolveLockResponse);
 
 fn reader(context: &Option<Context>, ts: u64) -> Reader<'_> {
-    let (resolved, committed) = context
-        .as_ref()
-        .map_or((&[][..], &[][..]), |context| (&context.resolved_locks, &context.committed_locks));
+    let (resolved, committed) =
+        context.as_ref().map_or((&[][..], &[][..]), |context| (&context.resolved_locks, &context.committed_locks));
     Reader { ts, resolved, committed }
 }
 
@@ -61,18 +60,10 @@ impl StoreService {
     ) -> Result<KeyRange, Box<errorpb::Error>> {
         let peer = context.peer.unwrap_or_default();
         if peer.store_id != self.store {
-            let mismatch = errorpb::StoreNotMatch {
-                request_store_id: peer.store_id,
-                actual_store_id: self.store,
-            };
-            return Err(errorpb::Error {
-                store_not_match: Some(mismatch),
-                ..region_error("store not match")
-            }
-            .into());
+            let mismatch = errorpb::StoreNotMatch { request_store_id: peer.store_id, actual_store_id: self.store };
+            return Err(errorpb::Error { store_not_match: Some(mismatch), ..region_error("store not match") }.into());
         }
-        let region =
-            state.regions.check(self.store, context.region_id, context.region_epoch.as_ref())?;
+        let region = state.regions.check(self.store, context.region_id, context.region_epoch.as_ref())?;
         if peer.id != region.peer(self.store).id {
             return Err(region_error(format!("mismatch peer id {}", peer.id)).into());
         }
@@ -84,11 +75,9 @@ impl StoreService {
                 start_key: meta.start_key,
                 end_key: meta.end_key,
             };
-            return Err(errorpb::Error {
-                key_not_in_region: Some(outside),
-                ..region_error("key is not in region")
-            }
-            .into());
+            return Err(
+                errorpb::Error { key_not_in_region: Some(outside), ..region_error("key is not in region") }.into()
+            );
         }
         match state.refusals.remove(&region.id) {
             Some(fault) => Err(fault.request_error(region).into()),
@@ -110,9 +99,7 @@ impl StoreService {
         }
         let mut state = self.shared.state.lock();
         Ok(Response::new(match self.route(&mut state, context, keys) {
-            Ok(region) => state
-                .apply(|mvcc| command(mvcc, &region))
-                .unwrap_or_else(|error| T::key_error(*error)),
+            Ok(region) => state.apply(|mvcc| command(mvcc, &region)).unwrap_or_else(|error| T::key_error(*error)),
             Err(error) => T::region_error(*error),
         }))
     }
@@ -124,18 +111,11 @@ impl Tikv for StoreService {
         let request = request.get_ref();
         self.run(&request.context, [&request.key], |mvcc, _| {
             let value = mvcc.get(&request.key, reader(&request.context, request.version))?;
-            Ok(kv::GetResponse {
-                not_found: value.is_none(),
-                value: value.unwrap_or_default(),
-                ..Default::default()
-            })
+            Ok(kv::GetResponse { not_found: value.is_none(), value: value.unwrap_or_default(), ..Default::default() })
         })
     }
 
-    async fn kv_batch_get(
-        &self,
-        request: Request<kv::BatchGetRequest>,
-    ) -> Reply<kv::BatchGetResponse> {
+    async fn kv_batch_get(&self, request: Request<kv::BatchGetRequest>) -> Reply<kv::BatchGetResponse> {
         let request = request.get_ref();
         self.run(&request.context, &request.keys, |mvcc, _| {
             let pairs = mvcc.batch_get(&request.keys, reader(&request.context, request.version));
@@ -147,16 +127,12 @@ impl Tikv for StoreService {
         let request = request.get_ref();
         self.run(&request.context, [], |mvcc, region| {
             let (from, to) = (request.start_key.clone(), request.end_key.clone());
-            let asked =
-                if request.reverse { KeyRange::new(to, from) } else { KeyRange::new(from, to) };
+            let asked = if request.reverse { KeyRange::new(to, from) } else { KeyRange::new(from, to) };
             let range = keys::intersect(&asked, region);
             // An empty `end_key` means "to the region's edge". Any other bound outside the region is refused.
-            let start_fits =
-                range.start == asked.start || (request.reverse && asked.start.is_empty());
+            let start_fits = range.start == asked.start || (request.reverse && asked.start.is_empty());
             if !start_fits || (range.end != asked.end && !asked.end.is_empty()) {
-                let error = Some(*abort(
-                    "InvalidReqRange: the request's range exceeds the region's bounds",
-                ));
+                let error = Some(*abort("InvalidReqRange: the request's range exceeds the region's bounds"));
                 let pairs = vec![kv::KvPair { error: error.clone(), ..Default::default() }];
                 return Ok(kv::ScanResponse { error, pairs, region_error: None });
             }
@@ -169,23 +145,14 @@ impl Tikv for StoreService {
         })
     }
 
-    async fn kv_prewrite(
-        &self,
-        request: Request<kv::PrewriteRequest>,
-    ) -> Reply<kv::PrewriteResponse> {
+    async fn kv_prewrite(&self, request: Request<kv::PrewriteRequest>) -> Reply<kv::PrewriteResponse> {
         let request = request.get_ref();
-        self.run(
-            &request.context,
-            request.mutations.iter().map(|mutation| &mutation.key),
-            |mvcc, _| {
-                Ok(match request.encoded_len() {
-                    ..=RAFT_ENTRY_LIMIT => mvcc.prewrite(request, 0),
-                    size => Answer::region_error(region_error(format!(
-                        "raft entry is too large, entry size {size}"
-                    ))),
-                })
-            },
-        )
+        self.run(&request.context, request.mutations.iter().map(|mutation| &mutation.key), |mvcc, _| {
+            Ok(match request.encoded_len() {
+                ..=RAFT_ENTRY_LIMIT => mvcc.prewrite(request, 0),
+                size => Answer::region_error(region_error(format!("raft entry is too large, entry size {size}"))),
+            })
+        })
     }
 
     async fn kv_commit(&self, request: Request<kv::CommitRequest>) -> Reply<kv::CommitResponse> {
@@ -196,10 +163,7 @@ impl Tikv for StoreService {
         })
     }
 
-    async fn kv_batch_rollback(
-        &self,
-        request: Request<kv::BatchRollbackRequest>,
-    ) -> Reply<kv::BatchRollbackResponse> {
+    async fn kv_batch_rollback(&self, request: Request<kv::BatchRollbackRequest>) -> Reply<kv::BatchRollbackResponse> {
         let request = request.get_ref();
         self.run(&request.context, &request.keys, |mvcc, _| {
             mvcc.rollback(&request.keys, request.start_version).map(|()| Default::default())
@@ -215,29 +179,18 @@ impl Tikv for StoreService {
             let mut keys = request.keys.clone();
             if keys.is_empty() {
                 keys.extend(
-                    mvcc.scan_locks(region, request.start_version, usize::MAX)
-                        .into_iter()
-                        .map(|lock| lock.key),
+                    mvcc.scan_locks(region, request.start_version, usize::MAX).into_iter().map(|lock| lock.key),
                 );
             }
-            keys.iter().for_each(|key| {
-                mvcc.unlock_pessimistic(key, request.start_version, request.for_update_ts)
-            });
+            keys.iter().for_each(|key| mvcc.unlock_pessimistic(key, request.start_version, request.for_update_ts));
             Ok(Default::default())
         })
     }
 
-    async fn kv_txn_heart_beat(
-        &self,
-        request: Request<kv::TxnHeartBeatRequest>,
-    ) -> Reply<kv::TxnHeartBeatResponse> {
+    async fn kv_txn_heart_beat(&self, request: Request<kv::TxnHeartBeatRequest>) -> Reply<kv::TxnHeartBeatResponse> {
         let request = request.get_ref();
         self.run(&request.context, [&request.primary_lock], |mvcc, _| {
-            let lock_ttl = mvcc.heartbeat(
-                &request.primary_lock,
-                request.start_version,
-                request.advise_lock_ttl,
-            )?;
+            let lock_ttl = mvcc.heartbeat(&request.primary_lock, request.start_version, request.advise_lock_ttl)?;
             Ok(kv::TxnHeartBeatResponse { lock_ttl, ..Default::default() })
         })
     }
@@ -260,16 +213,10 @@ impl Tikv for StoreService {
         })
     }
 
-    async fn kv_scan_lock(
-        &self,
-        request: Request<kv::ScanLockRequest>,
-    ) -> Reply<kv::ScanLockResponse> {
+    async fn kv_scan_lock(&self, request: Request<kv::ScanLockRequest>) -> Reply<kv::ScanLockResponse> {
         let request = request.get_ref();
         self.run(&request.context, [], |mvcc, region| {
-            let range = keys::intersect(
-                &KeyRange::new(request.start_key.clone(), request.end_key.clone()),
-                region,
-            );
+            let range = keys::intersect(&KeyRange::new(request.start_key.clone(), request.end_key.clone()), region);
             let limit = if request.limit == 0 { usize::MAX } else { request.limit as usize };
             mvcc.note_read(request.max_version);
             Ok(kv::ScanLockResponse {
@@ -279,18 +226,11 @@ impl Tikv for StoreService {
         })
     }
 
-    async fn kv_resolve_lock(
-        &self,
-        request: Request<kv::ResolveLockRequest>,
-    ) -> Reply<kv::ResolveLockResponse> {
+    async fn kv_resolve_lock(&self, request: Request<kv::ResolveLockRequest>) -> Reply<kv::ResolveLockResponse> {
         let request = request.get_ref();
         self.run(&request.context, &request.keys, |mvcc, region| {
             let outcome = |start_ts| match request.start_version {
-                0 => request
-                    .txn_infos
-                    .iter()
-                    .find(|info| info.txn == start_ts)
-                    .map(|info| info.status),
+                0 => request.txn_infos.iter().find(|info| info.txn == start_ts).map(|info| info.status),
                 named => (named == start_ts).then_some(request.commit_version),
             };
             for key in &request.keys {

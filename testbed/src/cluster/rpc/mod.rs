@@ -66,9 +66,7 @@ impl Port {
     fn serve(self, shared: &Shared, mut server: Server, routes: Routes) {
         let stop = shared.stop.clone();
         let incoming = socket::accept(self.listener, stop.clone());
-        let serving = server
-            .add_routes(routes)
-            .serve_with_incoming_shutdown(incoming, stop.cancelled_owned());
+        let serving = server.add_routes(routes).serve_with_incoming_shutdown(incoming, stop.cancelled_owned());
         shared.tasks.spawn(async move {
             if let Err(error) = serving.await {
                 tracing::error!(addr = %self.advertised, %error, "a server of the cluster failed");
@@ -103,12 +101,10 @@ impl Listeners {
     }
 
     pub(super) fn serve(self, shared: &Arc<Shared>, tls: Option<&TlsOptions>) -> Result<()> {
-        let mut server = Server::builder()
-            .max_concurrent_streams(MAX_STREAMS)
-            .initial_stream_window_size(STREAM_WINDOW);
+        let mut server =
+            Server::builder().max_concurrent_streams(MAX_STREAMS).initial_stream_window_size(STREAM_WINDOW);
         if let Some(tls) = tls {
-            let mut config =
-                ServerTlsConfig::new().identity(Identity::from_pem(&tls.certificate, &tls.key));
+            let mut config = ServerTlsConfig::new().identity(Identity::from_pem(&tls.certificate, &tls.key));
             if let Some(authority) = &tls.client_ca {
                 config = config.client_ca_root(Certificate::from_pem(authority));
             }
@@ -121,11 +117,7 @@ impl Listeners {
         for (store, port) in (1..).zip(self.stores) {
             let service = StoreService { shared: Arc::clone(shared), store };
             let kv = TikvServer::new(service.clone()).max_decoding_message_size(usize::MAX);
-            port.serve(
-                shared,
-                server.clone(),
-                Routes::new(kv).add_service(ChangeDataServer::new(service)),
-            );
+            port.serve(shared, server.clone(), Routes::new(kv).add_service(ChangeDataServer::new(service)));
         }
         Ok(())
     }

@@ -32,37 +32,26 @@ impl PdService {
         if state.pd_members.leader() != Some(self.member) {
             Err(Status::unavailable("not leader"))
         } else if need != got {
-            Err(Status::failed_precondition(format!(
-                "mismatch cluster id, need {need} but got {got}"
-            )))
+            Err(Status::failed_precondition(format!("mismatch cluster id, need {need} but got {got}")))
         } else {
             Ok(state)
         }
     }
 
     fn timestamps(&self, request: &pdpb::TsoRequest) -> Result<pdpb::TsoResponse, Status> {
-        let mut state =
-            self.admit(request.header.as_ref()).map_err(|status| match status.code() {
-                Code::Unavailable => Status::unknown(
-                    "generate timestamp failed, requested pd is not leader of cluster",
-                ),
-                _ => status,
-            })?;
+        let mut state = self.admit(request.header.as_ref()).map_err(|status| match status.code() {
+            Code::Unavailable => Status::unknown("generate timestamp failed, requested pd is not leader of cluster"),
+            _ => status,
+        })?;
         if !(1..LOGICAL_LIMIT).contains(&request.count.into()) {
             return Err(Status::unknown(
                 "generate timestamp failed, tso count should be positive and fit a millisecond",
             ));
         }
         let last = state.clock.allocate(request.count.into());
-        let timestamp = pdpb::Timestamp {
-            physical: clock::physical(last) as i64,
-            logical: (last % LOGICAL_LIMIT) as i64,
-        };
-        Ok(pdpb::TsoResponse {
-            header: self.header(),
-            count: request.count,
-            timestamp: Some(timestamp),
-        })
+        let timestamp =
+            pdpb::Timestamp { physical: clock::physical(last) as i64, logical: (last % LOGICAL_LIMIT) as i64 };
+        Ok(pdpb::TsoResponse { header: self.header(), count: request.count, timestamp: Some(timestamp) })
     }
 
     fn stores(&self) -> impl Iterator<Item = metapb::Store> {
@@ -76,12 +65,7 @@ impl PdService {
 
     fn region_reply(&self, found: Option<pdpb::Region>) -> Reply<pdpb::GetRegionResponse> {
         let pdpb::Region { region, leader, .. } = found.unwrap_or_default();
-        Ok(Response::new(pdpb::GetRegionResponse {
-            header: self.header(),
-            region,
-            leader,
-            ..Default::default()
-        }))
+        Ok(Response::new(pdpb::GetRegionResponse { header: self.header(), region, leader, ..Default::default() }))
     }
 }
 
@@ -89,22 +73,12 @@ impl PdService {
 impl Pd for PdService {
     type TsoStream = Replies<pdpb::TsoResponse>;
 
-    async fn get_cluster_info(
-        &self,
-        _: Request<pdpb::GetClusterInfoRequest>,
-    ) -> Reply<pdpb::GetClusterInfoResponse> {
+    async fn get_cluster_info(&self, _: Request<pdpb::GetClusterInfoRequest>) -> Reply<pdpb::GetClusterInfoResponse> {
         let service_modes = vec![pdpb::ServiceMode::PdSvcMode.into()];
-        Ok(Response::new(pdpb::GetClusterInfoResponse {
-            header: self.header(),
-            service_modes,
-            tso_urls: Vec::new(),
-        }))
+        Ok(Response::new(pdpb::GetClusterInfoResponse { header: self.header(), service_modes, tso_urls: Vec::new() }))
     }
 
-    async fn get_members(
-        &self,
-        _: Request<pdpb::GetMembersRequest>,
-    ) -> Reply<pdpb::GetMembersResponse> {
+    async fn get_members(&self, _: Request<pdpb::GetMembersRequest>) -> Reply<pdpb::GetMembersResponse> {
         let members: Vec<_> = (1..)
             .zip(&self.shared.pd_urls)
             .map(|(member_id, url)| pdpb::Member {
@@ -115,34 +89,18 @@ impl Pd for PdService {
                 ..Default::default()
             })
             .collect();
-        let leader = self
-            .shared
-            .state
-            .lock()
-            .pd_members
-            .leader()
-            .and_then(|leader| members.get(leader))
-            .cloned();
+        let leader = self.shared.state.lock().pd_members.leader().and_then(|leader| members.get(leader)).cloned();
         // etcd has a leader even while PD has none.
         let etcd_leader = leader.clone().or_else(|| members.first().cloned());
-        Ok(Response::new(pdpb::GetMembersResponse {
-            header: self.header(),
-            members,
-            leader,
-            etcd_leader,
-        }))
+        Ok(Response::new(pdpb::GetMembersResponse { header: self.header(), members, leader, etcd_leader }))
     }
 
     async fn tso(&self, request: Request<Streaming<pdpb::TsoRequest>>) -> Reply<Self::TsoStream> {
         let service = self.clone();
-        with_first_message(request.into_inner().map(move |request| service.timestamps(&request?)))
-            .await
+        with_first_message(request.into_inner().map(move |request| service.timestamps(&request?))).await
     }
 
-    async fn get_store(
-        &self,
-        request: Request<pdpb::GetStoreRequest>,
-    ) -> Reply<pdpb::GetStoreResponse> {
+    async fn get_store(&self, request: Request<pdpb::GetStoreRequest>) -> Reply<pdpb::GetStoreResponse> {
         let request = request.into_inner();
         drop(self.admit(request.header.as_ref())?);
         let store = self.stores().find(|store| store.id == request.store_id);
@@ -154,40 +112,24 @@ impl Pd for PdService {
         Ok(Response::new(pdpb::GetStoreResponse { header, store }))
     }
 
-    async fn get_all_stores(
-        &self,
-        request: Request<pdpb::GetAllStoresRequest>,
-    ) -> Reply<pdpb::GetAllStoresResponse> {
+    async fn get_all_stores(&self, request: Request<pdpb::GetAllStoresRequest>) -> Reply<pdpb::GetAllStoresResponse> {
         drop(self.admit(request.get_ref().header.as_ref())?);
-        Ok(Response::new(pdpb::GetAllStoresResponse {
-            header: self.header(),
-            stores: self.stores().collect(),
-        }))
+        Ok(Response::new(pdpb::GetAllStoresResponse { header: self.header(), stores: self.stores().collect() }))
     }
 
-    async fn get_region(
-        &self,
-        request: Request<pdpb::GetRegionRequest>,
-    ) -> Reply<pdpb::GetRegionResponse> {
+    async fn get_region(&self, request: Request<pdpb::GetRegionRequest>) -> Reply<pdpb::GetRegionResponse> {
         let request = request.into_inner();
         self.region_reply(self.admit(request.header.as_ref())?.pd_view.by_key(&request.region_key))
     }
 
-    async fn get_region_by_id(
-        &self,
-        request: Request<pdpb::GetRegionByIdRequest>,
-    ) -> Reply<pdpb::GetRegionResponse> {
+    async fn get_region_by_id(&self, request: Request<pdpb::GetRegionByIdRequest>) -> Reply<pdpb::GetRegionResponse> {
         let request = request.into_inner();
         self.region_reply(self.admit(request.header.as_ref())?.pd_view.by_id(request.region_id))
     }
 
-    async fn scan_regions(
-        &self,
-        request: Request<pdpb::ScanRegionsRequest>,
-    ) -> Reply<pdpb::ScanRegionsResponse> {
+    async fn scan_regions(&self, request: Request<pdpb::ScanRegionsRequest>) -> Reply<pdpb::ScanRegionsResponse> {
         let request = request.into_inner();
-        let limit =
-            usize::try_from(request.limit).ok().filter(|&limit| limit > 0).unwrap_or(usize::MAX);
+        let limit = usize::try_from(request.limit).ok().filter(|&limit| limit > 0).unwrap_or(usize::MAX);
         let range = KeyRange::new(request.start_key, request.end_key);
         let regions = self.admit(request.header.as_ref())?.pd_view.scan(&range, limit);
         Ok(Response::new(pdpb::ScanRegionsResponse {
@@ -212,8 +154,7 @@ impl Pd for PdService {
     ) -> Reply<pdpb::UpdateGcSafePointResponse> {
         let request = request.into_inner();
         let mut state = self.admit(request.header.as_ref())?;
-        let new_safe_point =
-            state.safe_points.raise_collected(request.safe_point).map_err(Status::unknown)?;
+        let new_safe_point = state.safe_points.raise_collected(request.safe_point).map_err(Status::unknown)?;
         // The stores follow this point, whoever set it.
         state.mvcc.discard_up_to(new_safe_point);
         Ok(Response::new(pdpb::UpdateGcSafePointResponse { header: self.header(), new_safe_point }))
@@ -226,10 +167,8 @@ impl Pd for PdService {
         let request = request.into_inner();
         let mut state = self.admit(request.header.as_ref())?;
         let (id, now) = (String::from_utf8_lossy(&request.service_id), state.unix_seconds());
-        let minimum = state
-            .safe_points
-            .update(&id, request.ttl, Ts(request.safe_point), now)
-            .map_err(Status::unknown)?;
+        let minimum =
+            state.safe_points.update(&id, request.ttl, Ts(request.safe_point), now).map_err(Status::unknown)?;
         Ok(Response::new(pdpb::UpdateServiceGcSafePointResponse {
             header: self.header(),
             service_id: minimum.service_id.into(),

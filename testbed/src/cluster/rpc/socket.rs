@@ -10,14 +10,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tonic::transport::server::{Connected, TcpIncoming};
 
-pub(super) fn accept(
-    listener: TcpListener,
-    stop: CancellationToken,
-) -> impl Stream<Item = io::Result<Socket>> {
+pub(super) fn accept(listener: TcpListener, stop: CancellationToken) -> impl Stream<Item = io::Result<Socket>> {
     let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-    incoming.map(move |stream| {
-        Ok(Socket { stream: stream?, stopped: Box::pin(stop.clone().cancelled_owned()) })
-    })
+    incoming.map(move |stream| Ok(Socket { stream: stream?, stopped: Box::pin(stop.clone().cancelled_owned()) }))
 }
 
 pub(super) struct Socket {
@@ -41,21 +36,13 @@ impl Connected for Socket {
 }
 
 impl AsyncRead for Socket {
-    fn poll_read(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         self.get_mut().live(cx)?.poll_read(cx, buf)
     }
 }
 
 impl AsyncWrite for Socket {
-    fn poll_write(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &[u8],
-    ) -> Poll<io::Result<usize>> {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         self.get_mut().live(cx)?.poll_write(cx, buf)
     }
 

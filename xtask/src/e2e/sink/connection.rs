@@ -9,7 +9,10 @@ use super::proxy::{Cut, listen};
 use super::rig::{Rig, changes, context, fails, open, same, table};
 
 pub(super) async fn tls(rig: &mut Rig<'_>) -> Result<()> {
-    rig.run("CREATE USER secure REQUIRE SSL; CREATE USER certified REQUIRE X509; GRANT ALL ON *.* TO secure, certified").await?;
+    rig.run(
+        "CREATE USER secure REQUIRE SSL; CREATE USER certified REQUIRE X509; GRANT ALL ON *.* TO secure, certified",
+    )
+    .await?;
     let (port, ca) = (rig.server.port(), rig.server.ca());
     let (context, trusted) = (context()?, format!("ssl-ca={}", ca.display()));
     let login = async |user: &str, params: &str| {
@@ -19,8 +22,7 @@ pub(super) async fn tls(rig: &mut Rig<'_>) -> Result<()> {
     fails(login("secure", "").await, ErrorKind::Invalid, "1045")?;
     fails(login("certified", &trusted).await, ErrorKind::Invalid, "1045")?;
     // The server's own certificate is signed by the authority that it trusts.
-    let [cert, key] =
-        ["cert.pem", "key.pem"].map(|file| ca.with_file_name(file).display().to_string());
+    let [cert, key] = ["cert.pem", "key.pem"].map(|file| ca.with_file_name(file).display().to_string());
     login("certified", &format!("{trusted}&ssl-cert={cert}&ssl-key={key}")).await?;
 
     let stranger = tempfile::NamedTempFile::new()?;
@@ -57,12 +59,7 @@ pub(super) async fn lost_requests_and_commits(rig: &mut Rig<'_>) -> Result<()> {
     rig.run("CREATE TABLE t (id int PRIMARY KEY, v int)").await?;
     let keyed = table(&["id int", "v int"]).primary_key(&["id"]).build();
     let sink = rig.sink("").await?;
-    let cuts = [
-        ("BEGIN", Cut::Request),
-        ("BEGIN", Cut::Answer),
-        ("COMMIT", Cut::Request),
-        ("COMMIT", Cut::Answer),
-    ];
+    let cuts = [("BEGIN", Cut::Request), ("BEGIN", Cut::Answer), ("COMMIT", Cut::Request), ("COMMIT", Cut::Answer)];
     for (id, (request, cut)) in cuts.into_iter().enumerate() {
         let replaces = rig.proxy.count("REPLACE");
         rig.proxy.cut(request, cut);
@@ -71,10 +68,7 @@ pub(super) async fn lost_requests_and_commits(rig: &mut Rig<'_>) -> Result<()> {
         // Only a lost commit leaves the outcome unknown.
         same(rig.proxy.count("REPLACE") - replaces, usize::from(request == "COMMIT"))?;
     }
-    for id in rig
-        .rows("SELECT ID FROM information_schema.processlist WHERE USER='root' AND HOST LIKE '%:%'")
-        .await?
-    {
+    for id in rig.rows("SELECT ID FROM information_schema.processlist WHERE USER='root' AND HOST LIKE '%:%'").await? {
         // It may have ended since it was listed.
         let _ = rig.run(&format!("KILL {id}")).await;
     }

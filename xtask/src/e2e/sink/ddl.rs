@@ -72,15 +72,9 @@ pub(super) async fn upstream_times_and_syntax(rig: &mut Rig<'_>) -> Result<()> {
             ActionType::SET_DEFAULT_VALUE,
             &[("t", "ALTER TABLE t ALTER c SET DEFAULT '2022-02-02 08:00:00'")],
         );
-        ddl.statements[0].after =
-            Some(table(&["c timestamp default '2022-02-02 00:00:00'"]).build());
+        ddl.statements[0].after = Some(table(&["c timestamp default '2022-02-02 00:00:00'"]).build());
         sink.write_ddl(&ddl).await?;
-        sink.write_ddl(&event(
-            3,
-            ActionType::ADD_COLUMN,
-            &[("t", r#"ALTER TABLE t ADD e CHAR DEFAULT "\'""#)],
-        ))
-        .await?;
+        sink.write_ddl(&event(3, ActionType::ADD_COLUMN, &[("t", r#"ALTER TABLE t ADD e CHAR DEFAULT "\'""#)])).await?;
         rig.run("INSERT INTO t (id) VALUES (2)").await?;
         rig.expect("SELECT c, e FROM t WHERE id=2", &["2022-02-02 00:00:00|'"]).await?;
     }
@@ -91,8 +85,7 @@ pub(super) async fn refused_and_tolerated(rig: &mut Rig<'_>) -> Result<()> {
     rig.run("CREATE TABLE t (a int, b int)").await?;
     let sink = rig.sink("").await?;
     sink.write_ddl(&event(1, ActionType::ADD_COLUMN, &[("t", "ALTER TABLE t ADD b int")])).await?;
-    let both =
-        event(2, ActionType::MULTI_SCHEMA_CHANGE, &[("t", "ALTER TABLE t ADD b int, ADD c int")]);
+    let both = event(2, ActionType::MULTI_SCHEMA_CHANGE, &[("t", "ALTER TABLE t ADD b int, ADD c int")]);
     fails(sink.write_ddl(&both).await, ErrorKind::Unsupported, "ADD b int, ADD c int")?;
     same(sink.resume_positions(&[TableId(1)]).await?, [Some(Position::dml(Ts(2)))])?;
     // The repair changes the definition, which must not pass for the DDL's effect.
@@ -112,15 +105,10 @@ pub(super) async fn long_statement_runs_once_and_alone(rig: &mut Rig<'_>) -> Res
         let mut other = event(2, ActionType::CREATE_TABLE, &[("u", "CREATE TABLE u (a int)")]);
         other.scope = Scope::of([TableId(2)]);
         sink.write_ddl(&other).await?;
-        sink.write_rows(&changes(
-            &TableBuilder::new(2, "d", "u").column("a int").build(),
-            &[">1"],
-        )?)
-        .await?;
+        sink.write_rows(&changes(&TableBuilder::new(2, "d", "u").column("a int").build(), &[">1"])?).await?;
         anyhow::Ok(reader.query_drop("COMMIT").await?)
     };
     tokio::try_join!(async { Ok(sink.write_ddl(&long).await?) }, meanwhile)?;
     same(rig.proxy.count("ADD INDEX"), 1)?;
-    rig.expect("SELECT COUNT(*) FROM information_schema.statistics WHERE table_schema='d'", &["1"])
-        .await
+    rig.expect("SELECT COUNT(*) FROM information_schema.statistics WHERE table_schema='d'", &["1"]).await
 }

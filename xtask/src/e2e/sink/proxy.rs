@@ -71,15 +71,12 @@ impl Proxy {
 async fn relay(mut client: TcpStream, server_port: u16, shared: Arc<Shared>) -> Result<()> {
     let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, server_port)).await?;
     server.set_nodelay(true)?;
-    let ((mut requests, mut to_client), (mut answers, mut to_server)) =
-        (client.split(), server.split());
+    let ((mut requests, mut to_client), (mut answers, mut to_server)) = (client.split(), server.split());
     let forward = async {
         loop {
             let (sequence, payload) = read_packet(&mut requests).await?;
             let text = String::from_utf8_lossy(&payload);
-            if let Some((_, cut)) =
-                locked(&shared.trap).take_if(|(wanted, _)| text.contains(&*wanted))
-            {
+            if let Some((_, cut)) = locked(&shared.trap).take_if(|(wanted, _)| text.contains(&*wanted)) {
                 return anyhow::Ok((cut, payload));
             }
             shared.executed.push(&text);
@@ -103,9 +100,7 @@ async fn relay(mut client: TcpStream, server_port: u16, shared: Arc<Shared>) -> 
 }
 
 /// Serves connections to a new port on loopback until the returned set is dropped.
-pub(super) async fn listen<F>(
-    serve: impl Fn(TcpStream) -> F + Send + 'static,
-) -> Result<(u16, JoinSet<()>)>
+pub(super) async fn listen<F>(serve: impl Fn(TcpStream) -> F + Send + 'static) -> Result<(u16, JoinSet<()>)>
 where
     F: Future<Output = Result<()>> + Send + 'static,
 {
@@ -128,11 +123,7 @@ pub(super) async fn read_packet(from: &mut (impl AsyncRead + Unpin)) -> Result<(
     Ok(((header >> 24) as u8, payload))
 }
 
-pub(super) async fn write_packet(
-    to: &mut (impl AsyncWrite + Unpin),
-    sequence: u8,
-    payload: &[u8],
-) -> Result<()> {
+pub(super) async fn write_packet(to: &mut (impl AsyncWrite + Unpin), sequence: u8, payload: &[u8]) -> Result<()> {
     let header = u32::from(sequence) << 24 | payload.len() as u32;
     Ok(to.write_all(&[&header.to_le_bytes(), payload].concat()).await?)
 }

@@ -40,20 +40,12 @@ async fn crash(rig: &Rig<'_>, sink: &dyn Sink, ddl: &DdlEvent) -> Result<()> {
 
 pub(super) async fn interrupted_statement_takes_effect_once(rig: &mut Rig<'_>) -> Result<()> {
     let creations = ["CREATE TABLE x (n int)", "CREATE TABLE y (n int)", "CREATE TABLE z (n int)"];
-    let create = event(
-        5,
-        ActionType::CREATE_TABLES,
-        &[("x", creations[0]), ("y", creations[1]), ("z", creations[2])],
-    );
+    let create = event(5, ActionType::CREATE_TABLES, &[("x", creations[0]), ("y", creations[1]), ("z", creations[2])]);
     let cases = [
         (exchange(), "EXCHANGE", "1|3|2"),
         (swap(), "RENAME TABLE", "2|1|3"),
         (event(5, ActionType::TRUNCATE_TABLE, &[("b", "TRUNCATE b")]), "TRUNCATE", "1|NULL|3"),
-        (
-            event(5, ActionType::ADD_INDEX, &[("b", "ALTER TABLE b ADD INDEX (n)")]),
-            "ADD INDEX",
-            "1|2|3",
-        ),
+        (event(5, ActionType::ADD_INDEX, &[("b", "ALTER TABLE b ADD INDEX (n)")]), "ADD INDEX", "1|2|3"),
         (create, creations[1], "1|2|3"),
     ];
     let endings = [(true, ""), (false, ""), (false, "enable-ddl-ts=false")];
@@ -64,18 +56,13 @@ pub(super) async fn interrupted_statement_takes_effect_once(rig: &mut Rig<'_>) -
             let check = async {
                 rig.reset().await?;
                 rig.run(SETUP).await?;
-                let counts = |rig: &Rig<'_>| {
-                    [*text, creations[0], creations[2]].map(|text| rig.proxy.count(text))
-                };
+                let counts = |rig: &Rig<'_>| [*text, creations[0], creations[2]].map(|text| rig.proxy.count(text));
                 let (sink, earlier) = (rig.sink(params).await?, counts(rig));
                 rig.proxy.cut(text, cut);
                 if crashes {
                     crash(rig, &*sink, ddl).await?;
                     let successor = rig.sink(params).await?;
-                    same(
-                        successor.resume_positions(&[TableId(1)]).await?,
-                        [Some(Position::dml(Ts(5)))],
-                    )?;
+                    same(successor.resume_positions(&[TableId(1)]).await?, [Some(Position::dml(Ts(5)))])?;
                     successor.write_ddl(ddl).await?;
                 } else {
                     sink.write_ddl(ddl).await?;
@@ -85,9 +72,7 @@ pub(super) async fn interrupted_statement_takes_effect_once(rig: &mut Rig<'_>) -
                 same(counts(rig), [earlier[0] + 1, earlier[1] + others, earlier[2] + others])?;
                 rig.expect(CONTENTS, &[contents]).await
             };
-            check
-                .await
-                .with_context(|| format!("{text}, {cut:?} lost, crash {crashes} {params}"))?;
+            check.await.with_context(|| format!("{text}, {cut:?} lost, crash {crashes} {params}"))?;
         }
     }
     Ok(())
@@ -112,18 +97,13 @@ pub(super) async fn running_statement_is_waited_out(rig: &mut Rig<'_>) -> Result
 
 pub(super) async fn unknown_outcome_stops(rig: &mut Rig<'_>) -> Result<()> {
     rig.run(SETUP).await?;
-    rig.run("CREATE USER blind; GRANT ALL ON d.* TO blind; GRANT ALL ON tidb_cdc.* TO blind")
-        .await?;
+    rig.run("CREATE USER blind; GRANT ALL ON d.* TO blind; GRANT ALL ON tidb_cdc.* TO blind").await?;
     let sink = open(&format!("mysql://blind@127.0.0.1:{}/", rig.proxy.port), context()?).await?;
     rig.proxy.cut("EXCHANGE", Cut::Answer);
     fails(sink.write_ddl(&exchange()).await, ErrorKind::Unsupported, "EXCHANGE PARTITION p0")?;
     // TiCDC leaves an intent without a note.
     rig.run("DELETE FROM tidb_cdc.ddl_intent_v1").await?;
-    fails(
-        rig.sink("").await?.write_ddl(&exchange()).await,
-        ErrorKind::Unsupported,
-        "without a note",
-    )?;
+    fails(rig.sink("").await?.write_ddl(&exchange()).await, ErrorKind::Unsupported, "without a note")?;
     rig.run("UPDATE tidb_cdc.ddl_ts_v1 SET finished=1 WHERE ddl_ts=5").await?;
     rig.sink("").await?.write_ddl(&exchange()).await?;
     rig.expect(CONTENTS, &["1|3|2"]).await

@@ -34,10 +34,7 @@ impl<'a> Rig<'a> {
     }
 
     pub(super) async fn reset(&mut self) -> Result<()> {
-        self.run(
-            "DROP DATABASE IF EXISTS tidb_cdc; DROP DATABASE IF EXISTS d; CREATE DATABASE d; USE d",
-        )
-        .await
+        self.run("DROP DATABASE IF EXISTS tidb_cdc; DROP DATABASE IF EXISTS d; CREATE DATABASE d; USE d").await
     }
 
     /// A sink that reaches the server through the proxy.
@@ -80,10 +77,7 @@ pub(super) fn context() -> Result<SinkContext> {
     Ok(SinkContext::new("it's", "feed".parse()?))
 }
 
-pub(super) async fn open(
-    uri: &str,
-    context: SinkContext,
-) -> tiderace_common::Result<Arc<dyn Sink>> {
+pub(super) async fn open(uri: &str, context: SinkContext) -> tiderace_common::Result<Arc<dyn Sink>> {
     SinkConfig::parse(uri, &SinkSettings::default())?.open(context).await
 }
 
@@ -92,11 +86,7 @@ pub(super) fn same<G: PartialEq<E> + Debug, E: Debug>(got: G, expected: E) -> Re
     Ok(())
 }
 
-pub(super) fn fails<T>(
-    result: tiderace_common::Result<T>,
-    kind: ErrorKind,
-    naming: &str,
-) -> Result<()> {
+pub(super) fn fails<T>(result: tiderace_common::Result<T>, kind: ErrorKind, naming: &str) -> Result<()> {
     let Err(error) = result else { bail!("succeeded, but should fail naming {naming:?}") };
     ensure!(error.kind() == kind && error.to_string().contains(naming), "wrong error: {error:?}");
     Ok(())
@@ -118,23 +108,19 @@ pub(super) fn table(columns: &[&str]) -> TableBuilder {
 /// The old and the new image of a row, as the text of their values.
 pub(super) type Change<'a> = [Option<Vec<&'a [u8]>>; 2];
 
-pub(super) fn batch<'a>(
-    table: &Arc<TableSchema>,
-    changes: impl IntoIterator<Item = Change<'a>>,
-) -> Result<RowWrite> {
+pub(super) fn batch<'a>(table: &Arc<TableSchema>, changes: impl IntoIterator<Item = Change<'a>>) -> Result<RowWrite> {
     let mut batch = RowBatch::new(table.clone(), table.id());
     let read = |(column, text): (_, &[u8])| match text {
         b"NULL" => Ok(OwnedValue::null()),
         _ => OwnedValue::parse(column, text).with_context(|| format!("bad value {text:?}")),
     };
     for images in changes {
-        let [old, new] = images.map(|row| {
-            row.map(|row| table.columns().iter().zip(row).map(read).collect::<Result<Vec<_>>>())
-        });
+        let [old, new] =
+            images.map(|row| row.map(|row| table.columns().iter().zip(row).map(read).collect::<Result<Vec<_>>>()));
         let images = [old.transpose()?, new.transpose()?];
-        let [old, new] = images.each_ref().map(|row| {
-            row.as_ref().map(|row| row.iter().map(OwnedValue::as_value).collect::<Vec<_>>())
-        });
+        let [old, new] = images
+            .each_ref()
+            .map(|row| row.as_ref().map(|row| row.iter().map(OwnedValue::as_value).collect::<Vec<_>>()));
         let ts = Ts(batch.len() as u64 + 1);
         batch.push_values(ts, ts.prev(), b"", old.as_deref(), new.as_deref())?;
     }
@@ -142,10 +128,7 @@ pub(super) fn batch<'a>(
 }
 
 /// Each change is `old>new`, where either side may be empty and `|` separates values.
-pub(super) fn changes(
-    table: &Arc<TableSchema>,
-    changes: &[impl AsRef<str>],
-) -> Result<[RowWrite; 1]> {
+pub(super) fn changes(table: &Arc<TableSchema>, changes: &[impl AsRef<str>]) -> Result<[RowWrite; 1]> {
     fn change(text: &str) -> Change<'_> {
         let sides: [&str; 2] = text.split_once('>').unwrap_or_default().into();
         sides.map(|side| (!side.is_empty()).then(|| side.split('|').map(str::as_bytes).collect()))
@@ -156,8 +139,7 @@ pub(super) fn changes(
 /// A DDL on the table with id 1, of which each statement is the name of a table in `d` and a query.
 pub(super) fn event(ts: u64, action: ActionType, statements: &[(&str, &str)]) -> DdlEvent {
     let mut ddl = DdlEvent::new(Ts(ts), action, Scope::of([TableId(1)]));
-    let statement =
-        |&(name, query): &(&str, &str)| DdlStatement::new(TableName::new("d", name), query);
+    let statement = |&(name, query): &(&str, &str)| DdlStatement::new(TableName::new("d", name), query);
     ddl.statements = statements.iter().map(statement).collect();
     ddl
 }

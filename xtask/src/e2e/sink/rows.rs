@@ -11,19 +11,17 @@ const COLUMNS: &str = "id varchar(9) COLLATE utf8mb4_unicode_ci PRIMARY KEY, u v
 /// Random statements run on one table, and the differences that they make go through the sink to its twin.
 pub(super) async fn keys_that_only_the_server_can_compare(rig: &mut Rig<'_>) -> Result<()> {
     rig.run(&format!("CREATE TABLE source ({COLUMNS}); CREATE TABLE t LIKE source")).await?;
-    let schema =
-        table(&["id varchar(9)", "u varchar(9)", "n int", "g int as (n) virtual", "v int"])
-            .primary_key(&["id"])
-            .unique("u", &["u(1)"])
-            .unique("g", &["g"])
-            .build();
+    let schema = table(&["id varchar(9)", "u varchar(9)", "n int", "g int as (n) virtual", "v int"])
+        .primary_key(&["id"])
+        .unique("u", &["u(1)"])
+        .unique("g", &["g"])
+        .build();
     let read = |table: &str| format!("SELECT id, u, n, NULL, v FROM {table}");
     let mut random = fastrand::Rng::with_seed(5);
     let mut history = vec![(Vec::new(), Vec::<String>::new())];
     for step in 0..300 {
         let mut word = |letters: &str, ends: [&str; 2]| {
-            let letter =
-                letters.chars().nth(random.usize(..letters.chars().count())).unwrap_or('a');
+            let letter = letters.chars().nth(random.usize(..letters.chars().count())).unwrap_or('a');
             format!("'{letter}{}'", ends[random.usize(..2)])
         };
         let (id, unique) = (word("aAábBcdeéfghij", ["", " "]), word("oOöpPqrstuüvwx", ["1", "2"]));
@@ -51,10 +49,7 @@ pub(super) async fn keys_that_only_the_server_can_compare(rig: &mut Rig<'_>) -> 
         // The second pass is a replay over the state that the first left.
         for may_repeat in [false, true] {
             for call in history.chunks(random.usize(5..30)) {
-                let mut rows = changes(
-                    &schema,
-                    &call.iter().flat_map(|(changes, _)| changes).collect::<Vec<_>>(),
-                )?;
+                let mut rows = changes(&schema, &call.iter().flat_map(|(changes, _)| changes).collect::<Vec<_>>())?;
                 rows[0].may_repeat = may_repeat;
                 let replaces = rig.proxy.count("REPLACE");
                 sink.write_rows(&rows).await?;

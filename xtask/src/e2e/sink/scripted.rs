@@ -37,8 +37,7 @@ impl ScriptedTidb {
     ) -> Result<Self> {
         let (script, requests) = (Arc::new(script), Arc::<Requests>::default());
         let seen = requests.clone();
-        let (port, tasks) =
-            listen(move |client| serve(client, script.clone(), seen.clone())).await?;
+        let (port, tasks) = listen(move |client| serve(client, script.clone(), seen.clone())).await?;
         Ok(Self { uri: format!("tidb://127.0.0.1:{port}/"), requests, _tasks: tasks })
     }
 }

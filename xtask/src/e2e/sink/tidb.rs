@@ -34,9 +34,7 @@ pub(super) async fn session_and_syncpoint(_: &mut Rig<'_>) -> Result<()> {
 }
 
 pub(super) async fn index_is_built_in_the_background(_: &mut Rig<'_>) -> Result<()> {
-    for (release, poll) in
-        [("Release Version: v8.5.0", "ddl_jobs"), ("Release Version: v7.5.3", "ADMIN SHOW")]
-    {
+    for (release, poll) in [("Release Version: v8.5.0", "ddl_jobs"), ("Release Version: v7.5.3", "ADMIN SHOW")] {
         let tidb = ScriptedTidb::start(move |query, earlier| match query {
             "SELECT tidb_version()" => Some(Reply::Row(vec![release])),
             ADD_INDEX => Some(Reply::Silence),
@@ -63,12 +61,8 @@ pub(super) async fn job_outlives_its_connection(_: &mut Rig<'_>) -> Result<()> {
             let polls = earlier.count("ddl_jobs");
             match query {
                 TRUNCATE if earlier.count(TRUNCATE) == 0 => Some(Reply::Disconnect),
-                _ if query.contains("ddl_jobs") && (1..3).contains(&polls) => {
-                    Some(Reply::Row(vec!["9", "running"]))
-                }
-                _ if query.starts_with("SHOW CREATE") => {
-                    Some(Reply::Row(vec!["t", "CREATE TABLE t"]))
-                }
+                _ if query.contains("ddl_jobs") && (1..3).contains(&polls) => Some(Reply::Row(vec!["9", "running"])),
+                _ if query.starts_with("SHOW CREATE") => Some(Reply::Row(vec!["t", "CREATE TABLE t"])),
                 _ if query.contains("TIDB_TABLE_ID") => {
                     Some(Reply::Row(vec!["t", if polls > 3 { id_afterwards } else { "100" }]))
                 }

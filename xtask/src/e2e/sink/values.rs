@@ -36,15 +36,10 @@ const CASES: &[Case] = &[
 ];
 
 pub(super) async fn every_type_is_written_and_found_exactly(rig: &mut Rig<'_>) -> Result<()> {
-    rig.run(
-        "SET sql_mode='ALLOW_INVALID_DATES', time_zone='+00:00'; SET GLOBAL time_zone='+08:00'",
-    )
-    .await?;
+    rig.run("SET sql_mode='ALLOW_INVALID_DATES', time_zone='+00:00'; SET GLOBAL time_zone='+08:00'").await?;
     let mut failures = Vec::new();
     for &(definition, is_key, values) in CASES {
-        for key in
-            [None, Some("n"), Some("c")].into_iter().filter(|&key| is_key || key != Some("c"))
-        {
+        for key in [None, Some("n"), Some("c")].into_iter().filter(|&key| is_key || key != Some("c")) {
             if let Err(error) = check_type(rig, definition, key, values).await {
                 failures.push(format!("{definition} with key {key:?}: {error:#}"));
             }
@@ -56,26 +51,19 @@ pub(super) async fn every_type_is_written_and_found_exactly(rig: &mut Rig<'_>) -
 }
 
 /// Makes the same changes to `t` through the sink and to `judge` in SQL.
-async fn check_type(
-    rig: &mut Rig<'_>,
-    definition: &str,
-    key: Option<&str>,
-    values: &[(&[u8], &str)],
-) -> Result<()> {
+async fn check_type(rig: &mut Rig<'_>, definition: &str, key: Option<&str>, values: &[(&[u8], &str)]) -> Result<()> {
     let column = format!("c {definition}");
     let primary = key.map(|key| format!(", PRIMARY KEY ({key})")).unwrap_or_default();
     rig.run(&format!(
         "DROP TABLE IF EXISTS t, judge; CREATE TABLE t (n int, {column}{primary}); CREATE TABLE judge (n int, {column}, nth int)"
     ))
     .await?;
-    let schema =
-        key.iter().fold(table(&["n int", &column]), |table, key| table.primary_key(&[key])).build();
+    let schema = key.iter().fold(table(&["n int", &column]), |table, key| table.primary_key(&[key])).build();
     let sink = rig.sink("enable-ddl-ts=false").await?;
     let step = async |rig: &mut Rig<'_>, changes: Vec<Change<'_>>, sql: String| {
         sink.write_rows(&[batch(&schema, changes)?]).await?;
         rig.run(&sql).await?;
-        let exact =
-            if definition.starts_with("float") { "c+0e0" } else { "HEX(CAST(c AS BINARY))" };
+        let exact = if definition.starts_with("float") { "c+0e0" } else { "HEX(CAST(c AS BINARY))" };
         let judged = rig.rows(&format!("SELECT n, {exact} FROM judge")).await?;
         same(rig.rows(&format!("SELECT n, {exact} FROM t")).await?, judged).context(sql)
     };
@@ -83,8 +71,7 @@ async fn check_type(
     let n = |nth: usize| ["0", "1", "2", "3", "4"][if key == Some("n") { nth } else { 0 }];
     let row = |nth: usize| Some(vec![n(nth).as_bytes(), values[nth].0]);
     let all = || 0..values.len();
-    let inserted: Vec<_> =
-        all().map(|nth| format!("({},{},{nth})", n(nth), values[nth].1)).collect();
+    let inserted: Vec<_> = all().map(|nth| format!("({},{},{nth})", n(nth), values[nth].1)).collect();
     let insert = format!("INSERT INTO judge VALUES {}", inserted.join(","));
     step(rig, all().map(|nth| [None, row(nth)]).collect(), insert.clone()).await?;
     step(rig, all().map(|nth| [row(nth), None]).collect(), "DELETE FROM judge".into()).await?;
@@ -106,28 +93,18 @@ pub(super) async fn row_larger_than_a_packet(rig: &mut Rig<'_>) -> Result<()> {
     let columns = ["a longblob", "b longtext", "c json"];
     rig.run(&format!("CREATE TABLE t ({})", columns.join(","))).await?;
     let (schema, sink) = (table(&columns).build(), rig.sink("").await?);
-    let row = |letter: &str| {
-        format!("{}|{}|[\"{}\"]", "'".repeat(MAX_PACKET), letter.repeat(20_000), "x".repeat(50_000))
-    };
-    let written = [
-        format!(">{}", row("测")),
-        format!(">{}", row("试")),
-        format!("{}>{}", row("试"), row("é")),
-    ];
+    let row =
+        |letter: &str| format!("{}|{}|[\"{}\"]", "'".repeat(MAX_PACKET), letter.repeat(20_000), "x".repeat(50_000));
+    let written = [format!(">{}", row("测")), format!(">{}", row("试")), format!("{}>{}", row("试"), row("é"))];
     sink.write_rows(&changes(&schema, &written)?).await?;
     let intact = format!("a=REPEAT('''',{MAX_PACKET}) AND c->>'$[0]'=REPEAT('x',50000)");
-    rig.expect(
-        &format!("SELECT LEFT(b,1) FROM t WHERE {intact} AND b=REPEAT(LEFT(b,1),20000)"),
-        &["é", "测"],
-    )
-    .await?;
+    rig.expect(&format!("SELECT LEFT(b,1) FROM t WHERE {intact} AND b=REPEAT(LEFT(b,1),20000)"), &["é", "测"]).await?;
 
     let many: Vec<_> = (0..500).map(|_| format!(">{}|b|1", "\\".repeat(999))).collect();
     sink.write_rows(&changes(&schema, &many)?).await?;
     rig.expect("SELECT COUNT(*) FROM t WHERE LENGTH(a)=999", &["500"]).await?;
 
-    let too_large: [RowWrite; 1] =
-        changes(&schema, &[format!(">{}|b|1", "x".repeat(MAX_PACKET + 1))])?;
+    let too_large: [RowWrite; 1] = changes(&schema, &[format!(">{}|b|1", "x".repeat(MAX_PACKET + 1))])?;
     fails(sink.write_rows(&too_large).await, ErrorKind::Unsupported, "max_allowed_packet")
 }
 
@@ -136,9 +113,7 @@ pub(super) async fn json_number_changes_only_its_type(rig: &mut Rig<'_>) -> Resu
     for (key, schema) in [("PRIMARY KEY", keyless.clone().primary_key(&["id"])), ("", keyless)] {
         rig.run(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t (id int {key}, c json)")).await?;
         let (sink, schema) = (rig.sink("").await?, schema.build());
-        for (change, document) in
-            [(">1|[1]", "[1]"), ("1|[1]>1|[1.0]", "[1.0]"), ("1|[1.0]>1|[1]", "[1]")]
-        {
+        for (change, document) in [(">1|[1]", "[1]"), ("1|[1]>1|[1.0]", "[1.0]"), ("1|[1.0]>1|[1]", "[1]")] {
             sink.write_rows(&changes(&schema, &[change])?).await?;
             rig.expect("SELECT c FROM t", &[document]).await?;
         }

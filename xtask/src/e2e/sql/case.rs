@@ -32,8 +32,7 @@ pub(super) async fn run(file: &Path, servers: &mut Servers, setup: Setup<'_>) ->
             let end = pipeline.servers.binlog_end().await?;
             if end != compared_at {
                 let verified = pipeline.verify().await;
-                rows_compared +=
-                    verified.with_context(|| format!("before line {}", statement.line))?;
+                rows_compared += verified.with_context(|| format!("before line {}", statement.line))?;
                 compared_at = end;
             }
         }

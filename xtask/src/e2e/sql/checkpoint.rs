@@ -39,8 +39,7 @@ impl Checkpoint {
         let ts = match fs::read(&self.file) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             json => {
-                let saved: Saved =
-                    serde_json::from_slice(&json?).context("checkpoint.json is malformed")?;
+                let saved: Saved = serde_json::from_slice(&json?).context("checkpoint.json is malformed")?;
                 ensure!(saved.changefeeds.len() <= 1, "checkpoint.json has several changefeeds");
                 saved.changefeeds.values().next().map(|changefeed| changefeed.checkpoint)
             }

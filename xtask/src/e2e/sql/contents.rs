@@ -54,8 +54,7 @@ impl Contents {
         let definition = show_create(conn, &name).await?;
         self.objects.insert(name, Object { definition, rows: BTreeMap::new() });
 
-        let tables: Vec<(String, String)> =
-            conn.query(format!("SHOW FULL TABLES FROM {database}")).await?;
+        let tables: Vec<(String, String)> = conn.query(format!("SHOW FULL TABLES FROM {database}")).await?;
         for (table, kind) in tables {
             let table = format!("{database}.{}", quote(&table));
             let is_view = kind == "VIEW";
@@ -101,8 +100,7 @@ impl Contents {
 impl Object {
     fn definition_difference(&self, downstream: &Self, name: &str) -> Option<String> {
         (self.definition != downstream.definition).then(|| {
-            let [source, downstream] =
-                [self, downstream].map(|object| String::from_utf8_lossy(&object.definition));
+            let [source, downstream] = [self, downstream].map(|object| String::from_utf8_lossy(&object.definition));
             format!("{name} is defined differently\nsource: {source}\ndownstream: {downstream}")
         })
     }
@@ -112,8 +110,7 @@ impl Object {
             return None;
         }
         let mut text = format!("{name} has different rows");
-        for (side, ours, theirs) in [("source", self, downstream), ("downstream", downstream, self)]
-        {
+        for (side, ours, theirs) in [("source", self, downstream), ("downstream", downstream, self)] {
             let surplus = ours.rows.iter().flat_map(|(row, count)| {
                 let matched = theirs.rows.get(row).copied().unwrap_or(0);
                 std::iter::repeat_n(row, count.saturating_sub(matched))

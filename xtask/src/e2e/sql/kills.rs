@@ -43,9 +43,8 @@ const DDLS: [(&str, &str); 5] = [
 ];
 
 pub(super) async fn run(servers: &mut Servers, setup: Setup<'_>) -> Result<()> {
-    let sysbench = find_program("sysbench").context(
-        "sysbench is not on PATH: install it, for example with `apt-get install sysbench`",
-    )?;
+    let sysbench = find_program("sysbench")
+        .context("sysbench is not on PATH: install it, for example with `apt-get install sysbench`")?;
     let port = servers.source.port();
     let spawn = |action| {
         let log = setup.dir.join("sysbench.log");
@@ -188,16 +187,10 @@ impl Run<'_> {
     }
 
     /// Waits until some downstream session meets `condition`, or until none does.
-    async fn wait_for_sessions(
-        &mut self,
-        conn: &mut Conn,
-        condition: &str,
-        some: bool,
-    ) -> Result<Vec<u64>> {
+    async fn wait_for_sessions(&mut self, conn: &mut Conn, condition: &str, some: bool) -> Result<Vec<u64>> {
         let awaited = format!("{} session with {condition}", if some { "a" } else { "no" });
-        let probe = async |_: &Pipeline| {
-            Ok(Some(sessions(conn, condition).await?).filter(|ids| ids.is_empty() != some))
-        };
+        let probe =
+            async |_: &Pipeline| Ok(Some(sessions(conn, condition).await?).filter(|ids| ids.is_empty() != some));
         self.pipeline.wait(&awaited, probe).await
     }
 }

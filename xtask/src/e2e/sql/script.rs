@@ -87,10 +87,7 @@ impl<'a> Script<'a> {
             // Between statements the client wants no space after the dashes.
             if self.at_line_comment() || self.rest().starts_with(b"--") {
                 self.take_line();
-            } else if self
-                .rest()
-                .get(..10)
-                .is_some_and(|word| word.trim_ascii_end().eq_ignore_ascii_case(b"delimiter"))
+            } else if self.rest().get(..10).is_some_and(|word| word.trim_ascii_end().eq_ignore_ascii_case(b"delimiter"))
             {
                 let mut words = self.take_line().split(u8::is_ascii_whitespace);
                 let Some(delimiter) = words.by_ref().skip(1).find(|word| !word.is_empty()) else {

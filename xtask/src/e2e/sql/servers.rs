@@ -62,10 +62,8 @@ impl Servers {
     /// Fails unless the `wanted` databases are equal in the source and the downstream. Returns the
     /// number of table rows compared.
     pub(super) async fn compare(&self, wanted: impl Fn(&str) -> bool) -> Result<usize> {
-        let (source, downstream) = tokio::join!(
-            Contents::read(&self.source, &wanted),
-            Contents::read(&self.downstream, &wanted),
-        );
+        let (source, downstream) =
+            tokio::join!(Contents::read(&self.source, &wanted), Contents::read(&self.downstream, &wanted),);
         let source = source.context("cannot read the source")?;
         let differences = source.differences(&downstream.context("cannot read the downstream")?);
         ensure!(differences.is_empty(), "{}", differences.join("\n"));
@@ -73,9 +71,7 @@ impl Servers {
     }
 
     pub(super) fn copy_logs(&self, dir: &Path) -> Result<()> {
-        for (name, server) in
-            [("source", &self.source), ("shadow", &self.shadow), ("downstream", &self.downstream)]
-        {
+        for (name, server) in [("source", &self.source), ("shadow", &self.shadow), ("downstream", &self.downstream)] {
             fs::copy(server.log(), dir.join(format!("mysqld-{name}.log")))?;
         }
         Ok(())

@@ -23,12 +23,7 @@ pub(super) struct Testbed {
 }
 
 impl Testbed {
-    pub(super) async fn start(
-        binary: &Path,
-        servers: &Servers,
-        chaos: Option<u64>,
-        dir: &Path,
-    ) -> Result<Self> {
+    pub(super) async fn start(binary: &Path, servers: &Servers, chaos: Option<u64>, dir: &Path) -> Result<Self> {
         let mut command = Command::new(binary);
         command.args(["serve", "--addr", "127.0.0.1:0", "--resolved-ts-interval", "25ms"]);
         command.args(["--follow", &servers.source.url(), "--shadow", &servers.shadow.url()]);

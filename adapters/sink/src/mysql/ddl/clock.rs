@@ -25,9 +25,7 @@ impl Clock {
         let utc = time_of_filling(statement, ColumnType::Timestamp);
         let local = time_of_filling(statement, ColumnType::DateTime);
         let seconds = match utc.zip(local) {
-            Some(((_, utc), (_, local))) => {
-                (local.as_second() - utc.as_second() + 450).div_euclid(900) * 900
-            }
+            Some(((_, utc), (_, local))) => (local.as_second() - utc.as_second() + 450).div_euclid(900) * 900,
             None => {
                 let committed = Timestamp::from_millisecond(ddl.commit_ts.physical_ms() as i64);
                 zone.to_offset(committed.unwrap_or_default()).seconds().into()
@@ -35,9 +33,8 @@ impl Clock {
         };
         let minutes = Some(seconds / 60).filter(|minutes| OFFSETS.contains(minutes)).unwrap_or(0);
         let offset = Offset::from_seconds(minutes as i32 * 60).unwrap_or(Offset::UTC);
-        let local = local.and_then(|(scale, time)| {
-            Some((scale, time.checked_sub(offset.duration_since(Offset::UTC)).ok()?))
-        });
+        let local =
+            local.and_then(|(scale, time)| Some((scale, time.checked_sub(offset.duration_since(Offset::UTC)).ok()?)));
         Self { offset, now: utc.max(local).map(|(_, now)| now) }
     }
 
@@ -49,37 +46,27 @@ impl Clock {
     pub(super) fn assignments(&self) -> String {
         let minutes = self.offset.seconds().abs() / 60;
         let sign = if self.offset.is_negative() { '-' } else { '+' };
-        let now = self.now.map_or("DEFAULT".to_owned(), |now| {
-            format!("{}.{:06}", now.as_second(), now.subsec_microsecond())
-        });
+        let now =
+            self.now.map_or("DEFAULT".to_owned(), |now| format!("{}.{:06}", now.as_second(), now.subsec_microsecond()));
         format!("time_zone='{sign}{:02}:{:02}', timestamp={now}", minutes / 60, minutes % 60)
     }
 
     /// Replaces each literal default of a TIMESTAMP column, which was typed in an unknown zone, with the upstream's
     /// stored default as this clock shows it.
-    pub(super) fn literal_defaults(
-        &self,
-        statement: &DdlStatement,
-        tokens: &[Token<'_>],
-    ) -> Vec<Edit> {
-        let is_literal =
-            |token: &&Token<'_>| matches!(token.kind, TokenKind::String | TokenKind::Number);
+    pub(super) fn literal_defaults(&self, statement: &DdlStatement, tokens: &[Token<'_>]) -> Vec<Edit> {
+        let is_literal = |token: &&Token<'_>| matches!(token.kind, TokenKind::String | TokenKind::Number);
         let mut edits = Vec::new();
         let mut defined = None;
         for (at, token) in tokens.iter().enumerate().skip(1) {
             let rest = &tokens[at + 1..];
-            let sets_default = token.is_keyword("SET")
-                && rest.first().is_some_and(|next| next.is_keyword("DEFAULT"));
+            let sets_default = token.is_keyword("SET") && rest.first().is_some_and(|next| next.is_keyword("DEFAULT"));
             if token.is_symbol(',') {
                 defined = None;
             } else if token.is_keyword("DEFAULT") {
                 // A word may come first, as in `_utf8mb4'...'` and `TIMESTAMP '...'`.
-                let skipped =
-                    usize::from(rest.first().is_some_and(|next| next.kind == TokenKind::Word));
+                let skipped = usize::from(rest.first().is_some_and(|next| next.kind == TokenKind::Word));
                 let literal = rest.get(skipped).filter(is_literal);
-                if let Some((literal, text)) =
-                    literal.zip(defined.take().and_then(|column| self.default_of(column)))
-                {
+                if let Some((literal, text)) = literal.zip(defined.take().and_then(|column| self.default_of(column))) {
                     edits.push((rest[0].start..literal.range().end, text));
                 }
             } else if token.is_keyword("TIMESTAMP") || sets_default {
@@ -110,9 +97,7 @@ fn time_of_filling(statement: &DdlStatement, column_type: ColumnType) -> Option<
     let (before, after) = statement.before.as_ref().zip(statement.after.as_ref())?;
     let is_filled = |column: &&Column| {
         column.column_type() == column_type
-            && column
-                .default()
-                .is_some_and(|text| text.to_ascii_uppercase().starts_with(b"CURRENT_TIMESTAMP"))
+            && column.default().is_some_and(|text| text.to_ascii_uppercase().starts_with(b"CURRENT_TIMESTAMP"))
             && before.columns().iter().all(|old| old.id() != column.id())
     };
     let filling = |column: &Column| match column.origin_default()? {

@@ -44,8 +44,6 @@ pub(super) async fn unfinished(
     };
     let rows = session.rows(sql).await?;
     // ADMIN SHOW DDL JOBS has the state in its twelfth column, or in its last if it has fewer.
-    let job = |row: &Vec<String>| {
-        Some(Job { id: row.first()?.clone(), state: row.get(11).or(row.last())?.clone() })
-    };
+    let job = |row: &Vec<String>| Some(Job { id: row.first()?.clone(), state: row.get(11).or(row.last())?.clone() });
     Ok(rows.first().and_then(job))
 }

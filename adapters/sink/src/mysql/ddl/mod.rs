@@ -136,13 +136,7 @@ impl DdlWriter {
     }
 
     /// Brings about `step`, which is the one that `note` stands at.
-    async fn advance(
-        &self,
-        session: &mut Session,
-        ddl: &DdlEvent,
-        step: &Step,
-        note: &mut Note,
-    ) -> Attempt<Ran> {
+    async fn advance(&self, session: &mut Session, ddl: &DdlEvent, step: &Step, note: &mut Note) -> Attempt<Ran> {
         let mut wait = Wait::new(ddl);
         while let Some(job) = self.unfinished_job(session, step).await? {
             // Older jobs had ended when the state was noted, so this one is the step's own.
@@ -154,10 +148,7 @@ impl DdlWriter {
         let now = State::read(session, step, self.dialect.tidb).await?;
         match note.before.as_ref().map(|before| before.outcome(&now, step.repeat)) {
             Some(Outcome::Applied) => {
-                tracing::info!(
-                    query = step.query,
-                    "an interrupted DDL turns out to have been applied"
-                );
+                tracing::info!(query = step.query, "an interrupted DDL turns out to have been applied");
                 return Ok(Ran::ToTheEnd);
             }
             Some(Outcome::Unknown(reason)) => return Err(undecidable(ddl, reason)),
@@ -219,9 +210,7 @@ impl DdlWriter {
             }
             let mut observer = self.control.lease().await?;
             let job = self.unfinished_job(&mut observer, step).await?;
-            let busy = format!(
-                "SELECT 1 FROM information_schema.processlist WHERE ID={id} AND COMMAND<>'Sleep'"
-            );
+            let busy = format!("SELECT 1 FROM information_schema.processlist WHERE ID={id} AND COMMAND<>'Sleep'");
             seen_running = job.is_some() || observer.value(busy).await?.is_some();
             observer.release();
             if detaches && job.is_some_and(|job| job.is_advancing()) {
@@ -232,11 +221,7 @@ impl DdlWriter {
         }
     }
 
-    async fn unfinished_job(
-        &self,
-        session: &mut Session,
-        step: &Step,
-    ) -> Attempt<Option<jobs::Job>> {
+    async fn unfinished_job(&self, session: &mut Session, step: &Step) -> Attempt<Option<jobs::Job>> {
         match self.server.tidb {
             Some(version) => jobs::unfinished(session, version, &step.objects).await,
             None => Ok(None),

@@ -80,12 +80,8 @@ impl State {
             (Some(before), Some(now)) if before == now => Outcome::NotApplied,
             (Some(before), Some(now)) if before.server == now.server => Outcome::Applied,
             _ if repeat != Repeat::Undoes => Outcome::NotApplied,
-            (Some(_), Some(_)) => {
-                Outcome::Unknown("another server has taken the downstream's place")
-            }
-            _ => Outcome::Unknown(
-                "the ids of its tables cannot be read, which takes InnoDB and the PROCESS privilege",
-            ),
+            (Some(_), Some(_)) => Outcome::Unknown("another server has taken the downstream's place"),
+            _ => Outcome::Unknown("the ids of its tables cannot be read, which takes InnoDB and the PROCESS privilege"),
         }
     }
 }
@@ -107,13 +103,10 @@ async fn definition(session: &mut Session, object: &TableName) -> Attempt<Option
 
 /// Leaves out what changes without a DDL on the table itself: its counters, and the names of its parents.
 fn stable_part(definition: &str) -> String {
-    let is_counter =
-        |word: &&str| word.starts_with("AUTO_INCREMENT=") || word.starts_with("AUTO_RANDOM_BASE=");
+    let is_counter = |word: &&str| word.starts_with("AUTO_INCREMENT=") || word.starts_with("AUTO_RANDOM_BASE=");
     let stable = |line: &str| match line.split_once(" REFERENCES ") {
         Some((own, _)) if line.starts_with("  CONSTRAINT ") => own.to_owned(),
-        _ if line.starts_with(')') => {
-            line.split(' ').filter(|word| !is_counter(word)).collect::<Vec<_>>().join(" ")
-        }
+        _ if line.starts_with(')') => line.split(' ').filter(|word| !is_counter(word)).collect::<Vec<_>>().join(" "),
         _ => line.to_owned(),
     };
     definition.lines().map(stable).collect::<Vec<_>>().join("\n")
@@ -141,11 +134,8 @@ async fn storage(
 }
 
 fn tidb_ids(table: &TableName) -> String {
-    let is_table = format!(
-        "TABLE_SCHEMA={} AND TABLE_NAME={}",
-        quote::string(&table.schema),
-        quote::string(&table.table)
-    );
+    let is_table =
+        format!("TABLE_SCHEMA={} AND TABLE_NAME={}", quote::string(&table.schema), quote::string(&table.table));
     format!(
         "SELECT TABLE_NAME,TIDB_TABLE_ID FROM information_schema.tables WHERE {is_table} UNION ALL \
          SELECT PARTITION_NAME,TIDB_PARTITION_ID FROM information_schema.partitions WHERE {is_table}"
@@ -176,10 +166,7 @@ pub(super) fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
     const BASIS: u128 = 0x6c62272e_07bb0142_62b82175_6295c58d;
     const PRIME: u128 = 0x00000000_01000000_00000000_0000013b;
     let bytes = parts.into_iter().flat_map(|part| part.bytes().chain([0xff]));
-    format!(
-        "{:032x}",
-        bytes.fold(BASIS, |hash, byte| (hash ^ u128::from(byte)).wrapping_mul(PRIME))
-    )
+    format!("{:032x}", bytes.fold(BASIS, |hash, byte| (hash ^ u128::from(byte)).wrapping_mul(PRIME)))
 }
 
 #[cfg(test)]
@@ -187,8 +174,7 @@ mod tests {
     use super::*;
 
     fn state(version: &str, definitions: &str, storage: Option<(&str, &str)>) -> State {
-        let storage =
-            storage.map(|(server, ids)| Storage { server: server.into(), ids: ids.into() });
+        let storage = storage.map(|(server, ids)| Storage { server: server.into(), ids: ids.into() });
         State { version: version.into(), definitions: definitions.into(), storage }
     }
 
@@ -199,9 +185,7 @@ mod tests {
         assert_eq!(outcome(state("9", "d", Some(("a", "1")))), Outcome::NotApplied);
         assert_eq!(outcome(state("9", "d", Some(("a", "2")))), Outcome::Applied);
         assert_eq!(outcome(state("9", "e", None)), Outcome::Applied);
-        for now in
-            [state("9", "d", Some(("b", "1"))), state("9", "d", None), state("10", "e", None)]
-        {
+        for now in [state("9", "d", Some(("b", "1"))), state("9", "d", None), state("10", "e", None)] {
             assert!(matches!(outcome(now), Outcome::Unknown(_)));
         }
         assert_eq!(before.outcome(&state("9", "d", None), Repeat::Harmless), Outcome::NotApplied);

@@ -24,8 +24,7 @@ const SYNTAX_MODES: [(u64, &str); 6] = [
 ];
 
 /// The errors that say that a database, table, column, index or partition is already there, or already gone.
-const ALREADY_DONE: [u16; 13] =
-    [1007, 1008, 1050, 1051, 1054, 1060, 1061, 1068, 1091, 1176, 1507, 1517, 1831];
+const ALREADY_DONE: [u16; 13] = [1007, 1008, 1050, 1051, 1054, 1060, 1061, 1068, 1091, 1176, 1507, 1517, 1831];
 
 pub(super) struct Dialect {
     pub(super) tidb: bool,
@@ -71,22 +70,17 @@ impl Step {
 pub(super) fn steps(ddl: &DdlEvent, dialect: &Dialect) -> Vec<Step> {
     let mut steps = Vec::new();
     for statement in &ddl.statements {
-        let tokens: Vec<_> = tokenize(&statement.query, SqlMode(ddl.sql_mode))
-            .filter(|token| !token.is_trivia())
-            .collect();
+        let tokens: Vec<_> =
+            tokenize(&statement.query, SqlMode(ddl.sql_mode)).filter(|token| !token.is_trivia()).collect();
         if !dialect.tidb && only_tidb_runs(ddl.action, &tokens) {
             tracing::warn!(query = statement.query, "skipping a DDL that only TiDB can run");
         } else {
             steps.push(step(ddl, statement, &tokens, dialect));
         }
     }
-    let pair = |statement: &DdlStatement| {
-        Some(format!("{} TO {}", statement.other.as_ref()?, statement.name))
-    };
+    let pair = |statement: &DdlStatement| Some(format!("{} TO {}", statement.other.as_ref()?, statement.name));
     let pairs: Option<Vec<_>> = ddl.statements.iter().map(pair).collect();
-    if let (ActionType::RENAME_TABLES, Some(pairs), [first, others @ ..]) =
-        (ddl.action, pairs, &mut *steps)
-    {
+    if let (ActionType::RENAME_TABLES, Some(pairs), [first, others @ ..]) = (ddl.action, pairs, &mut *steps) {
         first.query = format!("RENAME TABLE {}", pairs.join(", "));
         first.objects.extend(others.iter_mut().flat_map(|step| step.objects.drain(..)));
         first.objects.sort_unstable();
@@ -127,11 +121,7 @@ fn step(ddl: &DdlEvent, statement: &DdlStatement, tokens: &[Token<'_>], dialect:
         adds_index: ddl.action == A::ADD_INDEX,
         is_compound: matches!(
             ddl.action,
-            A::EXCHANGE_PARTITION
-                | A::RENAME_TABLE
-                | A::RENAME_TABLES
-                | A::MULTI_SCHEMA_CHANGE
-                | A::TRUNCATE_PARTITION
+            A::EXCHANGE_PARTITION | A::RENAME_TABLE | A::RENAME_TABLES | A::MULTI_SCHEMA_CHANGE | A::TRUNCATE_PARTITION
         ),
     }
 }
@@ -143,18 +133,14 @@ fn only_tidb_runs(action: ActionType, tokens: &[Token<'_>]) -> bool {
     };
     // MySQL has full-text indexes, but not TiDB's parsers.
     let is_tidb_parser = |pair: &[Token<'_>]| {
-        pair[0].is_keyword("PARSER")
-            && ["STANDARD", "MULTILINGUAL"].iter().any(|name| pair[1].is_keyword(name))
+        pair[0].is_keyword("PARSER") && ["STANDARD", "MULTILINGUAL"].iter().any(|name| pair[1].is_keyword(name))
     };
     match action {
         ActionType::ALTER_TTL | ActionType::REMOVE_TTL | ActionType::ADD_COLUMNAR_INDEX => true,
-        ActionType::ADD_INDEX => {
-            tokens.windows(2).any(|pair| is_special_index(pair) || is_tidb_parser(pair))
-        }
+        ActionType::ADD_INDEX => tokens.windows(2).any(|pair| is_special_index(pair) || is_tidb_parser(pair)),
         // An action that is newer than this program.
         _ if action.name().is_none() => {
-            tokens.iter().any(|token| token.is_keyword("FULLTEXT"))
-                || tokens.windows(2).any(is_special_index)
+            tokens.iter().any(|token| token.is_keyword("FULLTEXT")) || tokens.windows(2).any(is_special_index)
         }
         _ => false,
     }
@@ -166,19 +152,15 @@ pub(super) type Edit = (Range<usize>, String);
 /// Replaces the type and options of each VECTOR column with LONGTEXT.
 fn vectors_to_text(statement: &DdlStatement, tokens: &[Token<'_>]) -> Vec<Edit> {
     let is_vector = |name: &Token<'_>| {
-        super::clock::column(statement, name)
-            .is_some_and(|column| column.column_type() == ColumnType::Vector)
+        super::clock::column(statement, name).is_some_and(|column| column.column_type() == ColumnType::Vector)
     };
     let edit = |at: usize| {
         let mut depth = 0_u32;
         let definition = tokens[at..].iter().take_while(|token| {
-            let ends = token.is_symbol(',')
-                || token.is_symbol(')')
-                || token.is_keyword("FIRST")
-                || token.is_keyword("AFTER");
+            let ends =
+                token.is_symbol(',') || token.is_symbol(')') || token.is_keyword("FIRST") || token.is_keyword("AFTER");
             let goes_on = depth > 0 || !ends;
-            depth = (depth + u32::from(token.is_symbol('(')))
-                .saturating_sub(token.is_symbol(')').into());
+            depth = (depth + u32::from(token.is_symbol('('))).saturating_sub(token.is_symbol(')').into());
             goes_on
         });
         Some((tokens[at].start..definition.last()?.range().end, "LONGTEXT".to_owned()))

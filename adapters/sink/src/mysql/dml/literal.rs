@@ -51,11 +51,7 @@ pub(super) fn write(value: Value<'_>, column: &Column, vectors: Vectors, out: &m
             vector.write_text(out);
             out.extend_from_slice(b"')");
         }
-        Value::Date(_)
-        | Value::DateTime(_)
-        | Value::Timestamp(_)
-        | Value::Time(_)
-        | Value::Vector(_) => {
+        Value::Date(_) | Value::DateTime(_) | Value::Timestamp(_) | Value::Time(_) | Value::Vector(_) => {
             out.push(b'\'');
             value.write_text(column, &TimeZone::UTC, out);
             out.push(b'\'');
@@ -86,10 +82,7 @@ fn write_double(number: f64, out: &mut Vec<u8>) {
 /// TiDB keeps any bytes in a latin1 column. Those that MySQL would turn into `?` are sent as bytes.
 pub(super) fn is_characters(text: &[u8], column: &Column) -> bool {
     const LATIN1_EXTRAS: &str = "€\u{81}‚ƒ„…†‡ˆ‰Š‹Œ\u{8d}Ž\u{8f}\u{90}‘’“”•–—˜™š›œ\u{9d}žŸ";
-    let is_latin1 = |letter| {
-        matches!(letter, '\0'..='\x7f' | '\u{a0}'..='\u{ff}') || LATIN1_EXTRAS.contains(letter)
-    };
+    let is_latin1 = |letter| matches!(letter, '\0'..='\x7f' | '\u{a0}'..='\u{ff}') || LATIN1_EXTRAS.contains(letter);
     text.is_ascii()
-        || str::from_utf8(text)
-            .is_ok_and(|text| column.charset() != "latin1" || text.chars().all(is_latin1))
+        || str::from_utf8(text).is_ok_and(|text| column.charset() != "latin1" || text.chars().all(is_latin1))
 }

@@ -47,11 +47,7 @@ impl RowWriter {
             multi_statement: config.multi_statement,
             multi_row: config.multi_row,
             row_constructors: config.row_constructors,
-            vectors: if tidb || config.has_vector_type {
-                Vectors::AsText
-            } else {
-                Vectors::Converted
-            },
+            vectors: if tidb || config.has_vector_type { Vectors::AsText } else { Vectors::Converted },
         };
         Self {
             sessions: Pool::new(server, workers),
@@ -67,10 +63,7 @@ impl RowWriter {
 
     pub(super) async fn write(&self, rows: &[RowWrite]) -> Result<()> {
         let chains = plan::plan(rows, self.atomicity, self.max_txn_rows);
-        stream::iter(chains)
-            .map(Ok)
-            .try_for_each_concurrent(self.workers, |chain| self.run(chain))
-            .await
+        stream::iter(chains).map(Ok).try_for_each_concurrent(self.workers, |chain| self.run(chain)).await
     }
 
     pub(super) async fn close(&self) {
@@ -79,45 +72,33 @@ impl RowWriter {
 
     async fn run(&self, chain: Chain<'_>) -> Result<()> {
         for stage in chain {
-            stream::iter(stage)
-                .map(Ok)
-                .try_for_each_concurrent(self.workers, |txn| self.commit(txn))
-                .await?;
+            stream::iter(stage).map(Ok).try_for_each_concurrent(self.workers, |txn| self.commit(txn)).await?;
         }
         Ok(())
     }
 
     async fn commit(&self, txn: Txn<'_>) -> Result<()> {
         let since_duplicate = self.last_duplicate.lock().map(|at| at.elapsed());
-        let mut safe =
-            self.safe_mode || since_duplicate.is_some_and(|time| time < SAFE_AFTER_DUPLICATE);
+        let mut safe = self.safe_mode || since_duplicate.is_some_and(|time| time < SAFE_AFTER_DUPLICATE);
         let mut deadlocks = 0;
         let mut retry = Retry::new();
-        while let Err(failure) =
-            self.attempt(&txn, &mut safe, deadlocks >= DEADLOCKS_BEFORE_ALONE).await
-        {
+        while let Err(failure) = self.attempt(&txn, &mut safe, deadlocks >= DEADLOCKS_BEFORE_ALONE).await {
             match failure.code() {
                 Some(code::DUPLICATE_ENTRY) if !safe => {
                     // The server's message quotes the user's data.
-                    tracing::warn!(
-                        rows = describe(&txn),
-                        "met a duplicate key; switching to safe mode"
-                    );
+                    tracing::warn!(rows = describe(&txn), "met a duplicate key; switching to safe mode");
                     *self.last_duplicate.lock() = Some(Instant::now());
                     safe = true;
                 }
-                Some(code::DEADLOCK | code::WRITE_CONFLICT)
-                    if deadlocks < DEADLOCKS_BEFORE_ALONE =>
-                {
+                Some(code::DEADLOCK | code::WRITE_CONFLICT) if deadlocks < DEADLOCKS_BEFORE_ALONE => {
                     deadlocks += 1;
                 }
                 _ => {
                     if matches!(failure, Failure::Lost(_)) {
                         self.sessions.discard_idle();
                     }
-                    let context = |error: tiderace_common::Error| {
-                        error.context(format_args!("cannot write {}", describe(&txn)))
-                    };
+                    let context =
+                        |error: tiderace_common::Error| error.context(format_args!("cannot write {}", describe(&txn)));
                     retry.after(failure).await.map_err(context)?;
                 }
             }
@@ -127,8 +108,7 @@ impl RowWriter {
 
     /// Sets `safe` if it fails and the transaction may have committed nevertheless.
     async fn attempt(&self, txn: &Txn<'_>, safe: &mut bool, alone: bool) -> Attempt<()> {
-        let mut session =
-            if alone { self.sessions.lease_alone().await? } else { self.sessions.lease().await? };
+        let mut session = if alone { self.sessions.lease_alone().await? } else { self.sessions.lease().await? };
         if let Err(failure) = self.send_statements(&mut session, txn, *safe).await {
             if failure.code().is_some() && session.run("ROLLBACK").await.is_ok() {
                 session.release();
@@ -139,10 +119,7 @@ impl RowWriter {
         // the transaction holds its locks, and the next attempt queues behind it.
         if let Err(failure) = session.run("COMMIT").await {
             // TiDB finds these only now, and has then rolled back.
-            if !matches!(
-                failure.code(),
-                Some(code::DUPLICATE_ENTRY | code::WRITE_CONFLICT | code::DEADLOCK)
-            ) {
+            if !matches!(failure.code(), Some(code::DUPLICATE_ENTRY | code::WRITE_CONFLICT | code::DEADLOCK)) {
                 *safe = true;
                 if let Some(piece) = txn.pieces.iter().find(|piece| piece.table.key.is_none()) {
                     let table = piece.table.schema.name();
@@ -155,12 +132,7 @@ impl RowWriter {
         Ok(())
     }
 
-    async fn send_statements(
-        &self,
-        session: &mut Session,
-        txn: &Txn<'_>,
-        safe: bool,
-    ) -> Attempt<()> {
+    async fn send_statements(&self, session: &mut Session, txn: &Txn<'_>, safe: bool) -> Attempt<()> {
         let mut renderer = Renderer::new(self.style, safe);
         renderer.script.push(&[b"BEGIN"]);
         for piece in &txn.pieces {

@@ -235,9 +235,7 @@ fn fold<'a>(table: Table<'a>, key: &Index, changes: &[Op<'a>]) -> Vec<Op<'a>> {
             // Also for a row that came and went, which an earlier run may have left behind.
             (_, Kind::Delete) => net.push(last),
             (Kind::Delete, _) => match first.row().zip(last.row()) {
-                Some((old, new)) if keeps_unique_keys(old, new) => {
-                    net.push(last.with(update_kind(old, new)))
-                }
+                Some((old, new)) if keeps_unique_keys(old, new) => net.push(last.with(update_kind(old, new))),
                 _ => net.extend([first, last]),
             },
             _ => net.push(last),
@@ -273,9 +271,7 @@ fn update_kind(old: Row<'_>, new: Row<'_>) -> Kind {
     let mut kind = Kind::Update;
     for values in old.iter().zip(new.iter()).filter(|(old, new)| old != new) {
         match values {
-            (Value::Json(old), Value::Json(new))
-                if old.as_bytes().len() == new.as_bytes().len() =>
-            {
+            (Value::Json(old), Value::Json(new)) if old.as_bytes().len() == new.as_bytes().len() => {
                 kind = Kind::Rewrite
             }
             _ => return Kind::Update,

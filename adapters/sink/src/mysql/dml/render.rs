@@ -94,8 +94,7 @@ impl Renderer {
         self.start("DELETE FROM ", table, " WHERE ", "");
         // In a row constructor MySQL converts no constant to its column's type, and may then scan the table.
         let is_list = key.parts().len() == 1
-            || (self.style.row_constructors
-                && key_columns(table).all(|(_, column)| is_integer(column)));
+            || (self.style.row_constructors && key_columns(table).all(|(_, column)| is_integer(column)));
         if !is_list || ops.len() == 1 || !self.style.multi_row {
             return self.statements(table, ops, Shape::KeyCondition);
         }
@@ -113,8 +112,7 @@ impl Renderer {
             let is_key = |position| key_columns(table).any(|(key, _)| key == position);
             // The clause cannot be empty.
             let only_keys = written_columns(table).all(|(position, _)| is_key(position));
-            let assigned =
-                written_columns(table).filter(|(position, _)| only_keys || !is_key(*position));
+            let assigned = written_columns(table).filter(|(position, _)| only_keys || !is_key(*position));
             for (nth, (_, column)) in assigned.enumerate() {
                 let lead = if nth == 0 { " ON DUPLICATE KEY UPDATE " } else { "," };
                 self.tail.extend_from_slice(lead.as_bytes());
@@ -213,9 +211,7 @@ impl Renderer {
             }
             (Shape::WholeRow, Some(old), _) => self.whole_row(table, old),
             // A table of nothing but generated columns has nothing to update.
-            (Shape::Assignment, Some(old), Some(new))
-                if written_columns(table).next().is_some() =>
-            {
+            (Shape::Assignment, Some(old), Some(new)) if written_columns(table).next().is_some() => {
                 self.equalities(written_columns(table), new, ",");
                 self.put(" WHERE ");
                 self.whole_row(table, old);
@@ -233,12 +229,7 @@ impl Renderer {
         self.put(")");
     }
 
-    fn equalities<'c>(
-        &mut self,
-        columns: impl Iterator<Item = (usize, &'c Column)>,
-        row: Row<'_>,
-        separator: &str,
-    ) {
+    fn equalities<'c>(&mut self, columns: impl Iterator<Item = (usize, &'c Column)>, row: Row<'_>, separator: &str) {
         for (nth, (position, column)) in columns.enumerate() {
             self.put(if nth > 0 { separator } else { "" });
             self.compare("", column, "=", row.get(position), "");
@@ -308,8 +299,7 @@ impl Renderer {
         let name = format!("@v{}", upload.variables);
         upload.variables += 1;
         upload.largest = upload.largest.max(bytes.len());
-        let (first, next) =
-            (format!("SET {name}=CONCAT(_binary"), format!("SET {name}=CONCAT({name},_binary"));
+        let (first, next) = (format!("SET {name}=CONCAT(_binary"), format!("SET {name}=CONCAT({name},_binary"));
         for (nth, part) in bytes.chunks((self.script.limit - next.len() - 3) / 2).enumerate() {
             let mut quoted = Vec::new();
             write_bytes(&mut quoted, part);

@@ -33,10 +33,7 @@ impl Delivery {
         let (id, resolved, wanted) = (piece.id(), piece.resolved(), !piece.has_ended());
         move |change| {
             if change.commit_ts <= resolved {
-                let what = format!(
-                    "a change committed at {} came after resolved ts {resolved}",
-                    change.commit_ts
-                );
+                let what = format!("a change committed at {} came after resolved ts {resolved}", change.commit_ts);
                 self.breach = Some(Error::new(ErrorKind::Corrupt, what));
             } else if wanted {
                 self.bytes += change.payload_size() + size_of::<RawChange>();

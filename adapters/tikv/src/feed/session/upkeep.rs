@@ -44,17 +44,12 @@ impl Session {
             return Ok(());
         }
 
-        tracing::warn!(
-            store = self.store,
-            regions = verdict.silent.len(),
-            "subscribing to silent regions again"
-        );
+        tracing::warn!(store = self.store, regions = verdict.silent.len(), "subscribing to silent regions again");
         for key in verdict.silent {
             if let Some(mut registration) = self.registry.deregister(key) {
                 registration.piece.silences = registration.piece.silences.saturating_add(1);
                 self.shared.stores.regions.forget(&registration.region);
-                self.shared
-                    .retry(registration.piece, &self.region_trouble(key.region, "it went silent"));
+                self.shared.retry(registration.piece, &self.region_trouble(key.region, "it went silent"));
             }
         }
         if self.registry.clock - self.heard_at >= self.shared.options.timeouts.silence {
@@ -70,8 +65,7 @@ impl Session {
             return;
         }
         let budget = budget.clone();
-        let sizes =
-            self.registry.pending.iter().map(|(key, pending)| (pending.rows_in_memory(), *key));
+        let sizes = self.registry.pending.iter().map(|(key, pending)| (pending.rows_in_memory(), *key));
         let mut largest: Vec<_> = sizes.collect();
         largest.sort_unstable_by_key(|(rows, _)| Reverse(*rows));
         for (rows, key) in largest {
@@ -96,17 +90,15 @@ async fn search(stores: Arc<Stores>, region: Arc<Region>, held_at: Ts) -> (u64, 
     let place = format!("region {} on store {}", region.id, region.store());
     let outcome = async {
         let mut resolver = Resolver::new(&stores).await?;
-        let pass =
-            resolver.resolve_range(region.range.clone(), stores.timeouts.stuck_lock, held_at);
+        let pass = resolver.resolve_range(region.range.clone(), stores.timeouts.stuck_lock, held_at);
         let passed = within(stores.timeouts.read, pass).await;
         resolver.oldest_alive().map_or(passed.map(|()| None), |lock| Ok(Some(lock)))
     };
     let found = match outcome.await {
         Ok(None) => Found::Nothing,
-        Ok(Some(lock)) => Found::LiveLock(Trouble::new(
-            BlockerKind::Lock,
-            format_args!("{} in {place}", describe(&lock)),
-        )),
+        Ok(Some(lock)) => {
+            Found::LiveLock(Trouble::new(BlockerKind::Lock, format_args!("{} in {place}", describe(&lock))))
+        }
         Err(error) => {
             let what = format_args!("{place}, whose locks cannot be checked: {error}");
             Found::Failure(Trouble::new(BlockerKind::Region, what))

@@ -20,10 +20,8 @@ fn table(columns: &[&str]) -> TableBuilder {
 
 #[test]
 fn literal_default_of_a_timestamp_becomes_the_stored_one() {
-    let after = table(&[
-        "timestamp timestamp default '2020-01-01 00:00:00'",
-        "d datetime default '2020-01-01 08:00:00'",
-    ]);
+    let after =
+        table(&["timestamp timestamp default '2020-01-01 00:00:00'", "d datetime default '2020-01-01 08:00:00'"]);
     for template in [
         "CREATE TABLE t (`timestamp` TIMESTAMP(0) NULL DEFAULT @, d DATETIME DEFAULT '2020-01-01 08:00:00')",
         "alter table t add timestamp timestamp comment 'default' default @ first",
@@ -32,36 +30,21 @@ fn literal_default_of_a_timestamp_becomes_the_stored_one() {
     ] {
         for typed in ["'2020-01-01 08:00:00'", "20200101080000", "_utf8mb4'2020-1-1 8:0:0'"] {
             let ddl = event(ActionType::ADD_COLUMN, &template.replace('@', typed), &after);
-            assert_eq!(
-                steps(&ddl, &MYSQL)[0].query,
-                template.replace('@', "'2020-01-01 00:00:00'")
-            );
+            assert_eq!(steps(&ddl, &MYSQL)[0].query, template.replace('@', "'2020-01-01 00:00:00'"));
             let zoned = Dialect { zone: TimeZone::fixed(jiff::tz::offset(-3)), ..MYSQL };
-            assert_eq!(
-                steps(&ddl, &zoned)[0].query,
-                template.replace('@', "'2019-12-31 21:00:00'")
-            );
+            assert_eq!(steps(&ddl, &zoned)[0].query, template.replace('@', "'2019-12-31 21:00:00'"));
         }
     }
 }
 
 #[test]
 fn session_gets_the_jobs_syntax_and_the_clock_that_filled_the_upstreams_rows() {
-    let after = table(&[
-        "a timestamp default 'CURRENT_TIMESTAMP'",
-        "b datetime(3) default 'CURRENT_TIMESTAMP'",
-    ])
-    .set("cols/0/origin_default", "2001-09-09 01:46:40".into())
-    .set("cols/1/origin_default", "2001-09-09 07:16:40.250".into());
-    let mut ddl = event(
-        ActionType::MULTI_SCHEMA_CHANGE,
-        "ALTER TABLE t ADD a TIMESTAMP DEFAULT NOW()",
-        &after,
-    );
+    let after = table(&["a timestamp default 'CURRENT_TIMESTAMP'", "b datetime(3) default 'CURRENT_TIMESTAMP'"])
+        .set("cols/0/origin_default", "2001-09-09 01:46:40".into())
+        .set("cols/1/origin_default", "2001-09-09 07:16:40.250".into());
+    let mut ddl = event(ActionType::MULTI_SCHEMA_CHANGE, "ALTER TABLE t ADD a TIMESTAMP DEFAULT NOW()", &after);
     ddl.sql_mode = 1 << 2 | 1 << 21;
-    let set = format!(
-        "SET sql_mode='{SQL_MODE},ANSI_QUOTES', time_zone='+05:30', timestamp=1000000000.250000"
-    );
+    let set = format!("SET sql_mode='{SQL_MODE},ANSI_QUOTES', time_zone='+05:30', timestamp=1000000000.250000");
     assert_eq!(steps(&ddl, &MYSQL)[0].prologue, ["USE `d`", &set]);
 }
 
@@ -74,10 +57,7 @@ fn pairs_of_a_rename_run_as_one_statement_whose_failure_is_never_passed_over() {
         ddl.statements.push(statement);
     }
     let [step] = &steps(&ddl, &MYSQL)[..] else { panic!("not one step") };
-    assert_eq!(
-        step.query,
-        "RENAME TABLE `d`.`a` TO `d`.`c`, `d`.`b` TO `d`.`a`, `d`.`c` TO `d`.`b`"
-    );
+    assert_eq!(step.query, "RENAME TABLE `d`.`a` TO `d`.`c`, `d`.`b` TO `d`.`a`, `d`.`c` TO `d`.`b`");
     assert_eq!(step.objects.len(), 3);
     assert!(!step.tolerates(&Failure::Server { code: 1050, message: String::new() }));
 }
@@ -87,11 +67,7 @@ fn mysql_is_spared_what_only_tidb_runs() {
     for (action, query, runs) in [
         (ActionType::REMOVE_TTL, "ALTER TABLE t REMOVE TTL", false),
         (ActionType::ADD_INDEX, "CREATE HYBRID INDEX i ON t (a)", false),
-        (
-            ActionType::ADD_INDEX,
-            "ALTER TABLE t ADD FULLTEXT INDEX i (a) WITH PARSER standard",
-            false,
-        ),
+        (ActionType::ADD_INDEX, "ALTER TABLE t ADD FULLTEXT INDEX i (a) WITH PARSER standard", false),
         (ActionType::ADD_INDEX, "ALTER TABLE t ADD INDEX hybrid (a)", true),
     ] {
         let ddl = event(action, query, &table(&[]));

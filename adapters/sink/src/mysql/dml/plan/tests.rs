@@ -46,12 +46,8 @@ fn history(random: &mut Rng) -> (Vec<Vec<Record>>, Vec<Vec<String>>) {
             new.extend((random.u8(..4) > 0).then_some(record));
         }
         new.sort();
-        let twin =
-            |of: &Record, among: &[Record]| among.iter().find(|it| it[..2] == of[..2]).cloned();
-        let gone = old
-            .iter()
-            .filter(|it| twin(it, &new).is_none())
-            .map(|it| format!("{ts} -{}", it.join("|")));
+        let twin = |of: &Record, among: &[Record]| among.iter().find(|it| it[..2] == of[..2]).cloned();
+        let gone = old.iter().filter(|it| twin(it, &new).is_none()).map(|it| format!("{ts} -{}", it.join("|")));
         let written = new.iter().filter(|it| !old.contains(it)).map(|it| match twin(it, old) {
             Some(was) => format!("{ts} {}>{}", was.join("|"), it.join("|")),
             None => format!("{ts} +{}", it.join("|")),
@@ -72,9 +68,7 @@ fn record(row: Row<'_>) -> Record {
 
 /// Applies `txn` as the rendered statements would, and insists that nothing collides unless it is a repeat.
 fn apply(txn: &Txn<'_>, rows: &mut Vec<Record>) {
-    for (piece, op) in
-        txn.pieces.iter().flat_map(|piece| piece.ops.iter().map(move |op| (piece, op)))
-    {
+    for (piece, op) in txn.pieces.iter().flat_map(|piece| piece.ops.iter().map(move |op| (piece, op))) {
         let record = record(op.row().unwrap());
         match op.kind {
             Kind::Delete => rows.retain(|other| !same_id(&record, other)),
@@ -91,8 +85,7 @@ fn apply(txn: &Txn<'_>, rows: &mut Vec<Record>) {
 }
 
 fn schedule<'a>(writes: &'a [RowWrite], atomicity: Atomicity, random: &mut Rng) -> Vec<Txn<'a>> {
-    let mut stages: Vec<_> =
-        plan(writes, atomicity, random.usize(1..12)).into_iter().flatten().collect();
+    let mut stages: Vec<_> = plan(writes, atomicity, random.usize(1..12)).into_iter().flatten().collect();
     stages.iter_mut().for_each(|stage| random.shuffle(stage));
     stages.into_iter().flatten().collect()
 }
@@ -138,11 +131,7 @@ fn under_table_atomicity_every_commit_shows_a_state_that_the_upstream_had() {
 
 fn outline(writes: &[RowWrite], max_rows: usize) -> Vec<Vec<Vec<(Kind, Ts)>>> {
     let ops = |txn: &Txn<'_>| {
-        txn.pieces
-            .iter()
-            .flat_map(|piece| &piece.ops)
-            .map(|op| (op.kind, op.change.commit_ts()))
-            .collect()
+        txn.pieces.iter().flat_map(|piece| &piece.ops).map(|op| (op.kind, op.change.commit_ts())).collect()
     };
     let stages = plan(writes, Atomicity::None, max_rows).into_iter().flatten();
     stages.filter(|stage| !stage.is_empty()).map(|stage| stage.iter().map(ops).collect()).collect()
@@ -151,16 +140,14 @@ fn outline(writes: &[RowWrite], max_rows: usize) -> Vec<Vec<Vec<(Kind, Ts)>>> {
 #[test]
 fn hot_row_is_written_once_and_small_tables_share_a_commit() {
     let other = TableBuilder::new(2, "d", "u").column("v int").build();
-    let writes =
-        [write(&table(), &["1 a|p|0>a|p|1", "2 -a|p|1", "3 +a|p|3"]), write(&other, &["4 +1"])];
+    let writes = [write(&table(), &["1 a|p|0>a|p|1", "2 -a|p|1", "3 +a|p|3"]), write(&other, &["4 +1"])];
     assert_eq!(outline(&writes, 9), [[[(Kind::Update, Ts(3)), (Kind::Insert, Ts(4))]]]);
 }
 
 #[test]
 fn update_under_a_unique_expression_is_a_delete_and_an_insert() {
     let columns = ["id int", "v int", "g int as (v) virtual"];
-    let table =
-        TableBuilder::new(1, "d", "t").columns(&columns).primary_key(&["id"]).unique("g", &["g"]);
+    let table = TableBuilder::new(1, "d", "t").columns(&columns).primary_key(&["id"]).unique("g", &["g"]);
     let writes = [write(&table.build(), &["1 1|1|NULL>1|2|NULL"])];
     assert_eq!(outline(&writes, 9), [[[(Kind::Delete, Ts(1)), (Kind::Insert, Ts(1))]]]);
 }

@@ -13,12 +13,7 @@ const STYLE: Style = Style {
     vectors: Vectors::AsText,
 };
 
-fn requests(
-    style: Style,
-    safe: bool,
-    table: &TableBuilder,
-    changes: &[impl AsRef<str>],
-) -> Result<Vec<String>> {
+fn requests(style: Style, safe: bool, table: &TableBuilder, changes: &[impl AsRef<str>]) -> Result<Vec<String>> {
     let writes = [write(&table.build(), changes)];
     let mut renderer = Renderer::new(style, safe);
     for txn in plan(&writes, Atomicity::None, 1000).iter().flatten().flatten() {
@@ -44,13 +39,8 @@ fn net_changes_become_three_wide_statements() {
         ]
     );
     let safe = requests(STYLE, true, &table, &changes).unwrap();
-    assert!(
-        safe[1..].iter().all(|sql| sql.starts_with("REPLACE INTO") && !sql.contains("DUPLICATE"))
-    );
-    assert_eq!(
-        requests(Style { multi_row: false, ..STYLE }, false, &table, &changes).unwrap().len(),
-        5
-    );
+    assert!(safe[1..].iter().all(|sql| sql.starts_with("REPLACE INTO") && !sql.contains("DUPLICATE")));
+    assert_eq!(requests(Style { multi_row: false, ..STYLE }, false, &table, &changes).unwrap().len(), 5);
 }
 
 #[test]
@@ -86,11 +76,8 @@ fn no_request_exceeds_the_packet_limit_and_no_byte_is_lost() {
     for seed in 0..50 {
         let mut random = fastrand::Rng::with_seed(seed);
         let longest = random.choice([20, 400, 1024]).unwrap();
-        let mut text = || {
-            (0..random.usize(..=longest))
-                .map(|_| random.choice(['~', '\\']).unwrap())
-                .collect::<String>()
-        };
+        let mut text =
+            || (0..random.usize(..=longest)).map(|_| random.choice(['~', '\\']).unwrap()).collect::<String>();
         let changes: Vec<_> = (0..40).map(|id| format!("1 +{id}|{}|{}", text(), text())).collect();
         let style = Style { multi_statement: true, ..STYLE };
         let requests = requests(style, false, &table, &changes).unwrap();
@@ -104,6 +91,7 @@ fn no_request_exceeds_the_packet_limit_and_no_byte_is_lost() {
 #[test]
 fn value_that_the_server_cannot_take_is_reported_with_its_table_and_ts() {
     let error = requests(STYLE, false, &table(&["a blob"]), &[format!("77 +{}", "x".repeat(1025))]);
-    let message = "a row of `d`.`t``` committed at 77 needs 1025 bytes, but the downstream's max_allowed_packet is 1024";
+    let message =
+        "a row of `d`.`t``` committed at 77 needs 1025 bytes, but the downstream's max_allowed_packet is 1024";
     assert_eq!(error, Err(Error::new(ErrorKind::Unsupported, message)));
 }
