@@ -153,15 +153,7 @@ impl Follower {
         match event.header().event_type().map_err(|_| unknown())? {
             ROTATE_EVENT => {
                 let rotate: RotateEvent<'_> = event.read_event()?;
-                // The first comes before the format is known, so the driver leaves its checksum on the name.
-                if !self.progress.file.is_empty() {
-                    self.progress.file = rotate.name().into_owned();
-                } else {
-                    let name = rotate.name_raw();
-                    let has_checksum = event.checksum().is_none();
-                    let name = &name[..name.len().saturating_sub(if has_checksum { 4 } else { 0 })];
-                    self.progress.file = String::from_utf8_lossy(name).into_owned();
-                }
+                self.progress.file = rotate.name().into_owned();
                 self.progress.position = rotate.position();
                 return Ok(());
             }
