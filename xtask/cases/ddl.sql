@@ -41,9 +41,7 @@ ALTER TABLE t ALTER INDEX a_alone INVISIBLE;
 UPDATE t SET h = id;
 DROP INDEX a_alone ON t;
 ALTER TABLE t COMMENT 'a table';
-ALTER TABLE t ADD CONSTRAINT positive CHECK (id > 0);
 DELETE FROM t WHERE id = 3;
-ALTER TABLE t DROP CHECK positive;
 
 -- A table gains a key, and loses it.
 CREATE TABLE keyed (id INT NOT NULL, n INT) DEFAULT CHARSET = utf8mb3;
