@@ -92,6 +92,10 @@ impl Feed {
         self.progress.borrow().checkpoint.max(self.start)
     }
 
+    pub(crate) fn is_finished(&self) -> bool {
+        self.changefeed.target_ts.is_some_and(|target| self.checkpoint() >= target)
+    }
+
     pub(crate) fn status(&self, now: Ts) -> FeedStatus {
         let (checkpoint, progress) = (self.checkpoint(), self.progress.borrow().clone());
         let state = match self.state.borrow().clone() {
@@ -118,9 +122,7 @@ impl Feed {
     pub(crate) async fn run(&self, node: &Node, sink: Arc<dyn Sink>, stop: &CancellationToken) -> FeedState {
         let id = &self.changefeed.id;
         let state = match self.retry(node, sink, stop).await {
-            Ok(()) if self.changefeed.target_ts.is_some_and(|target| self.checkpoint() >= target) => {
-                FeedState::Finished
-            }
+            Ok(()) if self.is_finished() => FeedState::Finished,
             Ok(()) => FeedState::Stopped,
             Err(error) => {
                 tracing::error!(changefeed = %id, checkpoint = %self.checkpoint(), "failed: {error}");
@@ -169,6 +171,9 @@ impl Feed {
     }
 
     async fn replicate(&self, node: &Node, sink: Arc<dyn Sink>, stop: &CancellationToken) -> Result<()> {
+        if self.is_finished() {
+            return Ok(());
+        }
         let (services, changefeed) = (&node.services, &self.changefeed);
         let term = services.metadata.begin_term(&changefeed.id, self.start).await?;
         let mut options = DispatcherOptions::default();

@@ -142,7 +142,7 @@ impl Run {
         }
 
         let hold = GcHold::new(cluster.pd(), format!("tiderace-run-{id}"), options.gc_ttl);
-        hold.keep(lowest_checkpoint(&feeds)).await.map_err(|error| error.context("cannot start"))?;
+        keep(&hold, &feeds).await.map_err(|error| error.context("cannot start"))?;
         let started = async {
             let node = Node::start(&id, &cluster, directory.clone(), &options.data_dir, memory).await?;
             let created = create(&node, feeds.iter().filter(|feed| !saved.contains_key(&feed.changefeed.id))).await;
@@ -213,7 +213,7 @@ impl Run {
     async fn keep_holding(&self) -> Error {
         loop {
             sleep(self.hold_interval).await;
-            match self.hold.keep(lowest_checkpoint(&self.feeds)).await {
+            match keep(&self.hold, &self.feeds).await {
                 Ok(()) => {}
                 Err(error) if error.is_retryable() => {
                     tracing::warn!(%error, "cannot renew the GC safe point")
@@ -227,8 +227,12 @@ impl Run {
     }
 }
 
-fn lowest_checkpoint(feeds: &[Arc<Feed>]) -> Ts {
-    feeds.iter().map(|feed| feed.checkpoint()).min().unwrap_or_default()
+/// Holds GC behind every changefeed that has more to read.
+async fn keep(hold: &GcHold, feeds: &[Arc<Feed>]) -> Result<()> {
+    match feeds.iter().filter(|feed| !feed.is_finished()).map(|feed| feed.checkpoint()).min() {
+        Some(lowest) => hold.keep(lowest).await,
+        None => Ok(()),
+    }
 }
 
 async fn release(hold: &GcHold) {

@@ -1,0 +1,64 @@
+//! What a run keeps in PD, under both of PD's semantics.
+
+use std::time::Duration;
+
+use rustix::process::Signal;
+use tiderace_testbed::cluster::{ClusterOptions, GcSemantics};
+use tiderace_tikv::{Options, TikvCluster};
+
+use crate::rig::{Rig, STDOUT};
+
+const KEEPERS: &str = "cdc_schema_store-keeper";
+const OTHER_KEEPER: &str = "cdc_schema_store-keeper-default_node_other_8300_keyspace_0";
+
+async fn rigs() -> [Rig; 2] {
+    let rig = |gc_semantics| Rig::with(ClusterOptions { gc_semantics, ..ClusterOptions::default() });
+    [rig(GcSemantics::Classic).await, rig(GcSemantics::Barrier).await]
+}
+
+#[tokio::test]
+async fn keeper_of_a_killed_predecessor_blocks_neither_start_up_nor_gc() {
+    for rig in rigs().await {
+        let cluster = rig.cluster();
+        cluster.advance_gc(cluster.now());
+        let mut killed = rig.run(STDOUT, &[]);
+        rig.catch_up(&mut killed).await;
+        killed.end_with(Signal::KILL).await;
+        let [stale] = rig.services(KEEPERS).try_into().unwrap();
+
+        // On classic PD, TiDB's entry now runs ahead, and the stale keeper is the minimum.
+        cluster.advance_gc(rig.services("tiderace-run")[0].safe_point);
+        let pd = TikvCluster::connect(Options::new([cluster.pd_url()])).await.unwrap().pd();
+        pd.update_service_safe_point(OTHER_KEEPER, Duration::from_secs(3600), cluster.now()).await.unwrap();
+        let other = rig.services(OTHER_KEEPER);
+        assert_eq!(other.len(), 1);
+
+        rig.insert(1).await;
+        let mut successor = rig.run(STDOUT, &[]);
+        successor.until(|cdc| cdc.ids() == [1]).await;
+        let [own] = rig.services(&stale.service_id).try_into().unwrap();
+        assert_eq!(own.safe_point, rig.services("gc_worker")[0].safe_point);
+        assert!(successor.end_with(Signal::TERM).await.success());
+        assert_eq!(rig.services(KEEPERS), other);
+    }
+}
+
+#[tokio::test]
+async fn hold_follows_the_checkpoint_and_outlives_the_process_by_the_ttl() {
+    for rig in rigs().await {
+        let (cluster, hold) = (rig.cluster(), || rig.services("tiderace-run").pop().map(|it| it.safe_point));
+        let mut cdc = rig.run(STDOUT, &["--gc-ttl", "1h"]);
+        rig.catch_up(&mut cdc).await;
+        let inserted = rig.insert(1).await;
+        cdc.until(|_| hold() > Some(inserted)).await;
+        assert!(cdc.end_with(Signal::TERM).await.success());
+
+        let checkpoint = rig.checkpoint().unwrap();
+        cluster.advance_clock(Duration::from_secs(50 * 60));
+        assert!((inserted..checkpoint).contains(&cluster.advance_gc(cluster.now())));
+        cluster.advance_clock(Duration::from_secs(11 * 60));
+        assert!(cluster.advance_gc(cluster.now()) > checkpoint);
+        rig.run(STDOUT, &[]).fails_naming(&[&checkpoint.to_string(), "GC safe point"]).await;
+        assert_eq!(rig.checkpoint(), Some(checkpoint));
+    }
+}

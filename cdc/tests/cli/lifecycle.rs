@@ -1,0 +1,98 @@
+//! Starting, stopping and resuming.
+
+use rcgen::CertifiedKey;
+use rustix::process::Signal;
+use tiderace_testbed::cluster::{ClusterOptions, TlsOptions};
+
+use crate::rig::{Rig, STDOUT};
+
+#[tokio::test]
+async fn signal_stops_it_cleanly_and_the_next_run_goes_on_from_there() {
+    let rig = Rig::new().await;
+    let start = rig.insert(0).await.to_string();
+    for (id, signal) in (1..).zip([Signal::TERM, Signal::INT, Signal::HUP]) {
+        rig.insert(id).await;
+        // The saved checkpoint wins over the start ts, so one command line serves every restart.
+        let mut cdc = rig.run(STDOUT, &["--start-ts", &start]);
+        rig.catch_up(&mut cdc).await;
+        assert!(cdc.end_with(signal).await.success(), "{}", cdc.log());
+        assert_eq!(cdc.ids(), [id]);
+    }
+}
+
+#[tokio::test]
+async fn killed_run_loses_nothing_that_was_committed_while_it_was_down() {
+    let rig = Rig::new().await;
+    let mut killed = rig.run(STDOUT, &[]);
+    rig.catch_up(&mut killed).await;
+    killed.end_with(Signal::KILL).await;
+    rig.insert(1).await;
+    rig.cluster().advance_gc(rig.cluster().now());
+    rig.run(STDOUT, &[]).until(|cdc| cdc.ids() == [1]).await;
+}
+
+#[tokio::test]
+async fn it_ends_at_the_target_ts_and_lets_gc_go() {
+    let rig = Rig::new().await;
+    let [start, _, target, _] = [rig.insert(1).await, rig.insert(2).await, rig.insert(3).await, rig.insert(4).await];
+    for expected in [&[2, 3][..], &[]] {
+        let mut cdc = rig.run(STDOUT, &["--start-ts", &start.to_string(), "--target-ts", &target.to_string()]);
+        cdc.succeeds().await;
+        assert_eq!((cdc.ids().as_slice(), rig.checkpoint()), (expected, Some(target)));
+        assert_eq!(rig.cluster().service_safe_points(), rig.services("gc_worker"));
+        // A finished run stays finished, although what it read is gone.
+        rig.cluster().advance_gc(rig.cluster().now());
+    }
+}
+
+#[tokio::test]
+async fn each_sink_uri_is_a_changefeed_and_they_share_their_subscriptions() {
+    let rig = Rig::new().await;
+    let mut single = rig.run(STDOUT, &[]);
+    rig.catch_up(&mut single).await;
+    let subscriptions = rig.cluster().subscriptions();
+
+    let rig = Rig::new().await;
+    let mut double = rig.run(STDOUT, &["--sink-uri", STDOUT]);
+    rig.catch_up(&mut double).await;
+    rig.insert(1).await;
+    double.until(|cdc| cdc.ids() == [1, 1]).await;
+    assert_eq!(rig.cluster().subscriptions(), subscriptions);
+}
+
+#[tokio::test]
+async fn filter_rules_choose_the_tables() {
+    let rig = Rig::new().await;
+    let start = rig.insert(1).await.to_string();
+    let target = rig.insert(2).await.to_string();
+    let config = rig.file("feed.toml", "[filter]\nrules = ['*.*', '!shop.item?']\n");
+    let mut cdc = rig.run(STDOUT, &["--config", &config, "--start-ts", &start, "--target-ts", &target]);
+    cdc.succeeds().await;
+    assert!(cdc.messages().is_empty());
+}
+
+#[tokio::test]
+async fn stall_names_the_region_and_ends_by_itself() {
+    let rig = Rig::new().await;
+    let mut cdc = rig.run(STDOUT, &[]);
+    rig.catch_up(&mut cdc).await;
+    rig.cluster().hold_scans(true);
+    (1..=3).for_each(|store| _ = rig.cluster().drop_streams(store));
+    cdc.until(|cdc| cdc.log().lines().any(|line| line.contains("stalled: waiting") && line.contains("region"))).await;
+    rig.cluster().hold_scans(false);
+    rig.insert(1).await;
+    cdc.until(|cdc| cdc.ids() == [1]).await;
+}
+
+#[tokio::test]
+async fn upstream_is_reached_over_mutual_tls() {
+    let CertifiedKey { cert, signing_key } = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let (certificate, key) = (cert.pem(), signing_key.serialize_pem());
+    let tls = TlsOptions { certificate: certificate.clone(), key: key.clone(), client_ca: Some(certificate.clone()) };
+    let rig = Rig::with(ClusterOptions { tls: Some(tls), ..ClusterOptions::default() }).await;
+    let (certificate, key) = (rig.file("certificate.pem", &certificate), rig.file("key.pem", &key));
+    let start = rig.insert(1).await.to_string();
+    rig.insert(2).await;
+    let mut cdc = rig.run(STDOUT, &["--ca", &certificate, "--cert", &certificate, "--key", &key, "--start-ts", &start]);
+    cdc.until(|cdc| cdc.ids() == [2]).await;
+}

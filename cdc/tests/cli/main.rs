@@ -1,0 +1,8 @@
+//! The `cdc` program, run as a process against the testbed's cluster.
+#![allow(clippy::unwrap_used)]
+
+mod gc;
+mod lifecycle;
+mod playground;
+mod refusals;
+mod rig;

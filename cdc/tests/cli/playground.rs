@@ -1,0 +1,24 @@
+//! `cdc playground`.
+
+use rustix::process::Signal;
+
+use crate::rig::Cdc;
+
+#[tokio::test]
+async fn shows_every_kind_of_change_and_ends_by_itself() {
+    let mut cdc = Cdc::spawn(&["playground", "--duration", "1ms"]);
+    cdc.succeeds().await;
+    let messages = cdc.messages();
+    let orders: Vec<_> = messages.iter().filter(|message| message["table"] == "orders").collect();
+    let kinds: Vec<_> = orders.iter().map(|message| message["type"].as_str().unwrap()).collect();
+    assert_eq!(kinds[..6], ["CREATE", "INSERT", "UPDATE", "ALTER", "INSERT", "DELETE"]);
+    assert_eq!((&orders[2]["old"][0]["status"], &orders[2]["data"][0]["status"]), (&"1".into(), &"2".into()));
+    assert_eq!(orders[5]["data"][0]["gift_wrap"], "0", "a row older than its column reads as the default");
+}
+
+#[tokio::test]
+async fn with_no_duration_it_runs_until_interrupted() {
+    let mut cdc = Cdc::spawn(&["playground", "--duration", "0s"]);
+    cdc.until(|cdc| cdc.messages().len() > 15).await;
+    assert!(cdc.end_with(Signal::INT).await.success(), "{}", cdc.log());
+}

@@ -1,0 +1,167 @@
+//! A cluster with one table, and `cdc` processes whose output is collected as it comes.
+
+use std::path::PathBuf;
+use std::process::{ExitStatus, Stdio};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+use tiderace::Ts;
+use tiderace_testbed::cluster::{Cluster, ClusterOptions, ServiceSafePoint};
+use tiderace_testbed::tidb::{Column, Ddl, Table, TableName, Tidb, TidbOptions, Transaction};
+use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
+use tokio::process::{Child, Command};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+
+pub(crate) const STDOUT: &str = "stdout://?protocol=canal-json";
+const PATIENCE: Duration = Duration::from_secs(90);
+
+pub(crate) struct Rig {
+    pub tidb: Tidb,
+    pub dir: TempDir,
+}
+
+pub(crate) struct Cdc {
+    child: Child,
+    stdout: Arc<Mutex<Vec<String>>>,
+    stderr: Arc<Mutex<Vec<String>>>,
+    readers: JoinSet<()>,
+}
+
+pub(crate) fn items() -> TableName {
+    TableName::new("shop", "items")
+}
+
+impl Rig {
+    pub(crate) async fn new() -> Self {
+        Self::with(ClusterOptions::default()).await
+    }
+
+    pub(crate) async fn with(options: ClusterOptions) -> Self {
+        let options = ClusterOptions { resolved_ts_interval: Duration::from_millis(20), ..options };
+        let tidb = Tidb::bootstrap(Cluster::start(options).await.unwrap(), TidbOptions::default()).await.unwrap();
+        tidb.create_database("shop").await.unwrap();
+        let table = Table::new(vec![Column::new("id", "int").unwrap()]).with_primary_key(&["id"]);
+        tidb.execute("CREATE TABLE items (id INT PRIMARY KEY)", Ddl::CreateTable(items(), table)).await.unwrap();
+        Self { tidb, dir: TempDir::new().unwrap() }
+    }
+
+    pub(crate) fn cluster(&self) -> &Cluster {
+        self.tidb.cluster()
+    }
+
+    pub(crate) async fn insert(&self, id: i64) -> Ts {
+        self.tidb.commit(Transaction::default().insert(&items(), vec![id.into()])).await.unwrap()
+    }
+
+    /// Writes a file, and returns its path.
+    pub(crate) fn file(&self, name: &str, text: &str) -> String {
+        let path = self.dir.path().join(name);
+        std::fs::write(&path, text).unwrap();
+        path.to_str().unwrap().to_owned()
+    }
+
+    /// `cdc run` on this cluster and data directory.
+    pub(crate) fn run(&self, sink_uri: &str, more: &[&str]) -> Cdc {
+        self.run_on(&self.cluster().pd_url(), sink_uri, more)
+    }
+
+    pub(crate) fn run_on(&self, pd: &str, sink_uri: &str, more: &[&str]) -> Cdc {
+        let data_dir = self.data_dir();
+        let arguments = ["run", "--pd", pd, "--sink-uri", sink_uri, "--data-dir", data_dir.to_str().unwrap()];
+        Cdc::spawn(&[&arguments, more, &["--checkpoint-interval", "10ms"]].concat())
+    }
+
+    /// The lowest saved checkpoint.
+    pub(crate) fn checkpoint(&self) -> Option<Ts> {
+        let saved: Value =
+            serde_json::from_slice(&std::fs::read(self.data_dir().join("checkpoint.json")).ok()?).unwrap();
+        saved["changefeeds"].as_object().unwrap().values().map(|feed| Ts(feed["checkpoint"].as_u64().unwrap())).min()
+    }
+
+    /// Waits until `cdc` has saved a checkpoint that covers everything committed so far.
+    pub(crate) async fn catch_up(&self, cdc: &mut Cdc) {
+        cdc.until(|_| self.checkpoint().is_some()).await;
+        let now = self.cluster().now();
+        cdc.until(|_| self.checkpoint() >= Some(now)).await;
+    }
+
+    /// PD's entries whose id starts with `prefix`.
+    pub(crate) fn services(&self, prefix: &str) -> Vec<ServiceSafePoint> {
+        self.cluster().service_safe_points().into_iter().filter(|it| it.service_id.starts_with(prefix)).collect()
+    }
+
+    fn data_dir(&self) -> PathBuf {
+        self.dir.path().join("data")
+    }
+}
+
+impl Cdc {
+    pub(crate) fn spawn(arguments: &[&str]) -> Self {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_cdc"));
+        command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        let (mut child, mut readers) = (command.spawn().unwrap(), JoinSet::new());
+        let stdout = collect(child.stdout.take().unwrap(), &mut readers);
+        let stderr = collect(child.stderr.take().unwrap(), &mut readers);
+        Self { child, stdout, stderr, readers }
+    }
+
+    pub(crate) fn log(&self) -> String {
+        self.stderr.lock().unwrap().join("\n")
+    }
+
+    pub(crate) fn messages(&self) -> Vec<Value> {
+        self.stdout.lock().unwrap().iter().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// The ids of the rows written so far, in order.
+    pub(crate) fn ids(&self) -> Vec<i64> {
+        self.messages().iter().filter_map(|message| message["data"][0]["id"].as_str()?.parse().ok()).collect()
+    }
+
+    /// Waits for `condition`, while the process lives.
+    pub(crate) async fn until(&mut self, condition: impl Fn(&Self) -> bool) {
+        let deadline = Instant::now() + PATIENCE;
+        while !condition(self) {
+            assert!(self.child.try_wait().unwrap().is_none() && Instant::now() < deadline, "{}", self.log());
+            sleep(Duration::from_millis(5)).await;
+        }
+    }
+
+    pub(crate) async fn end_with(&mut self, signal: Signal) -> ExitStatus {
+        kill_process(Pid::from_raw(self.child.id().unwrap().cast_signed()).unwrap(), signal).unwrap();
+        self.exit().await
+    }
+
+    pub(crate) async fn succeeds(&mut self) {
+        assert!(self.exit().await.success(), "{}", self.log());
+    }
+
+    /// Expects a failure whose message holds each of `causes`.
+    pub(crate) async fn fails_naming(&mut self, causes: &[&str]) {
+        let (status, log) = (self.exit().await, self.log());
+        let message = log.rsplit_once("error: ").map_or("", |(_, message)| message);
+        assert!(matches!(status.code(), Some(1 | 2)), "{status}: {log}");
+        assert!(causes.iter().all(|cause| message.contains(cause)), "expected {causes:?}: {log}");
+    }
+
+    async fn exit(&mut self) -> ExitStatus {
+        let status = timeout(PATIENCE, self.child.wait()).await.unwrap_or_else(|_| panic!("{}", self.log()));
+        std::mem::take(&mut self.readers).join_all().await;
+        status.unwrap()
+    }
+}
+
+fn collect(pipe: impl AsyncRead + Unpin + Send + 'static, readers: &mut JoinSet<()>) -> Arc<Mutex<Vec<String>>> {
+    let (mut pipe, lines) = (BufReader::new(pipe).lines(), Arc::<Mutex<Vec<_>>>::default());
+    let collected = lines.clone();
+    readers.spawn(async move {
+        while let Some(line) = pipe.next_line().await.unwrap() {
+            lines.lock().unwrap().push(line);
+        }
+    });
+    collected
+}
