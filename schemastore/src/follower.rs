@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 use tiderace_common::{Blocker, BlockerKind, ChangeFeed, Error, Result, Ts};
-use tokio::sync::watch;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use crate::action::reread;
@@ -22,7 +22,9 @@ use crate::store::Options;
 pub(crate) struct Shared {
     pub(crate) history: RwLock<History>,
     pub(crate) pins: Pins,
-    pub(crate) progress: watch::Sender<Progress>,
+    pub(crate) progress: Mutex<Progress>,
+    /// A `watch` would wake its waiters in random order, and a simulation could not be replayed.
+    pub(crate) progressed: Notify,
     /// What the task waits for, other than the feed, and since when.
     pub(crate) waiting: Mutex<Option<(String, Instant)>>,
     pub(crate) keeper: GcKeeper,
@@ -45,14 +47,13 @@ pub(crate) struct Follower {
 impl Shared {
     /// Keeps the first cause.
     pub(crate) async fn stop(&self, cause: Error) {
-        self.progress.send_modify(|progress| {
-            progress.stopped.get_or_insert((cause, Instant::now()));
-        });
+        self.progress.lock().stopped.get_or_insert((cause, Instant::now()));
+        self.progressed.notify_waiters();
         self.feed.unsubscribe(vec![JOBS]).await;
     }
 
     pub(crate) async fn blocker(&self) -> Option<Blocker> {
-        if let Some((cause, since)) = &self.progress.borrow().stopped {
+        if let Some((cause, since)) = &self.progress.lock().stopped {
             let what = format_args!("a restart of the schema store, which has stopped: {cause}");
             return Some(Blocker::new(BlockerKind::Startup, what, since.elapsed()));
         }
@@ -64,11 +65,12 @@ impl Shared {
 
     fn resolve(&self, ts: Ts) {
         self.history.write().resolve(ts);
-        self.progress.send_if_modified(|progress| {
-            let advanced = ts > progress.resolved;
-            progress.resolved = progress.resolved.max(ts);
-            advanced
-        });
+        let mut progress = self.progress.lock();
+        if ts > progress.resolved {
+            progress.resolved = ts;
+            drop(progress);
+            self.progressed.notify_waiters();
+        }
     }
 }
 
@@ -125,7 +127,7 @@ impl Follower {
         let Shared { keeper, options, pins, history, progress, .. } = &*self.shared;
         loop {
             sleep(options.gc_interval).await;
-            let resolved = progress.borrow().resolved;
+            let resolved = progress.lock().resolved;
             match retry(options.upstream_timeout, || keeper.renew(resolved)).await {
                 Ok(bound) => history.write().collect(pins.raise_floor(bound)),
                 Err(error) if error.is_retryable() => {

@@ -11,7 +11,7 @@ use tiderace_common::{
     Blocker, ChangeSource, DdlEvent, Error, HistoryPin, NextDdls, PdClient, Result, SchemaStore, SnapshotReader,
     TableFilter, TableId, TableSet, Ts,
 };
-use tokio::sync::watch;
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use crate::catalog::Catalog;
@@ -90,7 +90,8 @@ impl SchemaHistory {
         let shared = Arc::new(Shared {
             history: RwLock::new(History::new(catalog, start)),
             pins: Pins::new(start),
-            progress: watch::Sender::new(Progress { resolved: start, stopped: None }),
+            progress: Mutex::new(Progress { resolved: start, stopped: None }),
+            progressed: Notify::new(),
             waiting: Mutex::default(),
             keeper,
             feed,
@@ -114,12 +115,14 @@ impl SchemaHistory {
 #[async_trait]
 impl SchemaStore for SchemaHistory {
     async fn wait_resolved_above(&self, ts: Ts) -> Result<Ts> {
-        let mut progress = self.shared.progress.subscribe();
-        let progress = progress.wait_for(|progress| progress.resolved > ts || progress.stopped.is_some()).await;
-        let progress = progress.map_err(Error::unavailable)?;
-        match &progress.stopped {
-            Some((error, _)) if progress.resolved <= ts => Err(error.clone()),
-            _ => Ok(progress.resolved),
+        loop {
+            let progressed = self.shared.progressed.notified();
+            match &*self.shared.progress.lock() {
+                Progress { resolved, .. } if *resolved > ts => return Ok(*resolved),
+                Progress { stopped: Some((error, _)), .. } => return Err(error.clone()),
+                Progress { .. } => {}
+            }
+            progressed.await;
         }
     }
 

@@ -3,6 +3,7 @@
 mod conformance;
 mod e2e;
 mod report;
+mod sim;
 mod tidy;
 mod workspace;
 
@@ -23,6 +24,8 @@ enum Task {
     /// Check the product against bytes and documents that TiDB wrote.
     #[command(subcommand)]
     Conformance(conformance::Suite),
+    /// Run the core crates on virtual time under seeded faults.
+    Sim(sim::Args),
     /// Check the layering of the crates and the text of tracked files.
     Tidy,
 }
@@ -32,6 +35,7 @@ impl Task {
         match self {
             Self::E2e(args) => e2e::run(&args, report).await,
             Self::Conformance(suite) => suite.run(report),
+            Self::Sim(args) => sim::run(&args, report).await,
             Self::Tidy => tidy::run(report).await,
         }
     }

@@ -17,6 +17,11 @@ impl Report {
         println!("ok   {name}");
     }
 
+    /// For results that are too many to list.
+    pub(crate) fn pass_quietly(&mut self) {
+        self.passed += 1;
+    }
+
     /// An `anyhow` error is printed with its causes.
     pub(crate) fn fail(&mut self, name: impl Display, why: impl Display) {
         self.failed += 1;

@@ -8,7 +8,7 @@ use tiderace_common::*;
 use tracing::subscriber::DefaultGuard;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use crate::rig::{EPOCH, Rig, TABLE, ddl, rows, status};
+use crate::rig::{EPOCH, Rig, TABLE, ddl, rows, start, status};
 
 const DDL: Position = Position::ddl(Ts(20));
 const SYNCPOINT: Position = Position::syncpoint(Ts(20));
@@ -101,6 +101,19 @@ async fn barrier_is_not_reached_until_earlier_rows_are_durable() {
     assert_eq!(rig.emit(ddl(20, Scope::All)).await, []);
     assert_ignored(&mut rig, &[DDL], status(Position::ddl(Ts(1)), Stage::Running)).await;
     assert_eq!(rig.end_write(Ok(())).await, [status(DDL.prev(), Stage::Waiting(barrier(DDL)))]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn successor_rejoins_a_barrier_that_was_begun_and_asks_for_no_row_before_it() {
+    let mut rig = Rig::new();
+    *rig.sink.ledger.lock().unwrap() = Some(DDL.prev());
+    rig.order(start()).await;
+    rig.emit(Event::Ready(Registration(7))).await;
+    let reset = Request::Reset { registration: Registration(7), epoch: StreamEpoch(1), from: DDL.prev().into() };
+    assert_eq!(rig.requests().pop(), Some(reset));
+    rig.epoch = 1;
+    rig.emit(Event::Handshake(None)).await;
+    assert_eq!(rig.emit(ddl(20, Scope::All)).await, [status(DDL.prev(), Stage::Waiting(barrier(DDL)))]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -96,6 +96,35 @@ async fn registration_is_all_or_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn registration_that_fails_once_in_the_schema_store_draws_no_ready_and_can_be_repeated() {
+    let (world, broker) = World::new(vec![], 50).broker(1, 1 << 20);
+    let mut client = Client::connect(&broker, changefeed("a")).await;
+    world.log.lock().failing_pins = 1;
+    client.send(Request::Register { span: Span::whole(TABLE), from: Position::ddl(Ts(1)) }).await;
+    assert!(client.try_next().await.is_none());
+    assert!(world.log.lock().listeners.is_empty());
+    client.register().await;
+    client.reset(1, Position::ddl(Ts(1)).into()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn slowest_reader_holds_the_schema_history_until_it_leaves() {
+    let (world, broker) = World::new(vec![], 50).broker(1, 1 << 20);
+    let pinned_after_a_sweep = async || {
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        world.log.lock().pins.iter().filter_map(|pin| Some(*pin.upgrade()?.lock())).min()
+    };
+    let (client, slow) = (Client::open(&broker, changefeed("a")).await, DispatcherId(2));
+    let register = Request::Register { span: Span::whole(TABLE), from: Position::ddl(Ts(20)) };
+    client.connection.requests.send(vec![(slow, register)]).await.unwrap();
+    assert_eq!(pinned_after_a_sweep().await, Some(Ts(1)));
+    client.send(Request::Heartbeat { epoch: StreamEpoch(1), flushed: Position::ddl(Ts(40)) }).await;
+    assert_eq!(pinned_after_a_sweep().await, Some(Ts(20)));
+    client.connection.requests.send(vec![(slow, Request::Remove)]).await.unwrap();
+    assert_eq!(pinned_after_a_sweep().await, Some(Ts(40)));
+}
+
+#[tokio::test(start_paused = true)]
 async fn heartbeat_releases_only_what_its_epoch_has_delivered() {
     let (world, broker) = World::new(vec![], 50).broker(1, 1 << 20);
     let mut client = Client::open(&broker, changefeed("a")).await;

@@ -1,7 +1,7 @@
 //! Mock stores over fixed data, and a dispatcher's end of a connection.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -36,6 +36,8 @@ pub(crate) struct Log {
     pub unregistered: usize,
     pub scans_begun: usize,
     pub failing_registrations: usize,
+    pub failing_pins: usize,
+    pub pins: Vec<Weak<Mutex<Ts>>>,
 }
 
 /// A change to the row `id`, whose images are `(code, note)`.
@@ -137,10 +139,12 @@ impl EventStore for Gated {
     }
 }
 
-struct Pin;
+struct Pin(Arc<Mutex<Ts>>);
 
 impl HistoryPin for Pin {
-    fn advance(&mut self, _: Ts) {}
+    fn advance(&mut self, ts: Ts) {
+        *self.0.lock() = ts;
+    }
 }
 
 #[async_trait]
@@ -149,7 +153,16 @@ impl SchemaStore for World {
         Ok(*self.schema_resolved.subscribe().wait_for(|resolved| *resolved > ts).await.unwrap())
     }
     async fn pin(&self, from: Ts) -> Result<Box<dyn HistoryPin>> {
-        if from == Ts::ZERO { Err(Error::new(ErrorKind::Collected, "collected")) } else { Ok(Box::new(Pin)) }
+        let (mut log, pin) = (self.log.lock(), Arc::new(Mutex::new(from)));
+        if from == Ts::ZERO {
+            return Err(Error::new(ErrorKind::Collected, "collected"));
+        }
+        if log.failing_pins > 0 {
+            log.failing_pins -= 1;
+            return Err(Error::unavailable("not now"));
+        }
+        log.pins.push(Arc::downgrade(&pin));
+        Ok(Box::new(Pin(pin)))
     }
     async fn tables(&self, _: &TableFilter, _: Ts) -> Result<TableSet> {
         Err(Error::invalid("the broker has no use for the table set"))

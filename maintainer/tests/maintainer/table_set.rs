@@ -35,3 +35,10 @@ async fn stray_dispatcher_is_stopped_and_counts_for_nothing() {
     assert_eq!(rig.send(|reports| reports.statuses.push(stray)).await, [(-1, Order::Stop)]);
     assert_eq!(rig.checkpoint(), 10);
 }
+
+#[tokio::test(start_paused = true)]
+async fn table_starts_at_its_creation_however_late_the_trigger_is_heard() {
+    let mut rig = Rig::running(&[], vec![change(150, &[2], &[])]).await;
+    assert_eq!(rig.flushed(0, at(900)).await, [start(2, 150)]);
+    assert_eq!(rig.orders_after_a_tick().await, [start(2, 150)]);
+}

@@ -1,0 +1,143 @@
+//! What a seed decides before the run: the history, the changefeeds and the node's settings.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use tiderace_common::mock::SafePointSemantics;
+use tiderace_common::{Atomicity, Changefeed, Result, TableId, TableMatcher, Ts};
+use tiderace_eventservice::BrokerOptions;
+
+use super::catalog::{Catalog, Key, Name, Table, physical_ids};
+use super::history::{BEAT, History};
+use super::jobs::Job;
+use crate::sim::chaos::pick;
+
+pub(crate) struct Plan {
+    pub history: Arc<History>,
+    pub feeds: Vec<FeedPlan>,
+    pub broker: BrokerOptions,
+    pub semantics: SafePointSemantics,
+    pub gc_interval: Duration,
+}
+
+#[derive(Clone)]
+pub(crate) struct FeedPlan {
+    pub changefeed: Arc<Changefeed>,
+    pub start: Ts,
+    /// Its target ts, or where the upstream falls silent.
+    pub end: Ts,
+    pub has_ledger: bool,
+    pub lanes: usize,
+    pub save_interval: Duration,
+    pub(super) filter: Filter,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Filter {
+    rules: Rules,
+    force_replicate: bool,
+    ignore_ineligible: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Rules {
+    Everything,
+    OneSchema,
+    AllButOneTable,
+}
+
+impl Plan {
+    pub(crate) fn new(rng: &mut Rng) -> Result<Self> {
+        let filters: Vec<_> = (0..pick(rng, &[1, 1, 2, 2, 3])).map(|_| Filter::new(rng)).collect();
+        // A refused job ends a changefeed, so most histories have none.
+        let spared = if rng.u8(..6) == 0 { &filters[1..] } else { &filters };
+        let history = Arc::new(History::new(rng, spared));
+        let feeds = filters.iter().enumerate().map(|(number, filter)| FeedPlan::new(rng, number, *filter, &history));
+        let feeds = feeds.collect::<Result<_>>()?;
+        let mut broker = BrokerOptions::default();
+        (broker.scan_workers, broker.scan_bytes) = (pick(rng, &[1, 2, 8]), pick(rng, &[1, 60, 200, 1 << 20]));
+        let semantics = pick(rng, &[SafePointSemantics::Classic, SafePointSemantics::Barriers]);
+        Ok(Self { history, feeds, broker, semantics, gc_interval: Duration::from_millis(pick(rng, &[500, 3000])) })
+    }
+}
+
+impl FeedPlan {
+    fn new(rng: &mut Rng, number: usize, filter: Filter, history: &History) -> Result<Self> {
+        let (early, late) = history.steps.split_at(history.steps.len() / 2);
+        let start = Ts(early[rng.usize(..early.len())].ts.0 - rng.u64(..2));
+        let mut changefeed = Changefeed::new(format!("feed{number}").parse()?);
+        changefeed.filter.rules = TableMatcher::parse(filter.rules.text(), false)?;
+        changefeed.filter.force_replicate = filter.force_replicate;
+        changefeed.filter.ignore_ineligible = filter.ignore_ineligible;
+        changefeed.atomicity = pick(rng, &[Atomicity::None, Atomicity::None, Atomicity::Table]);
+        changefeed.memory_quota = pick(rng, &[1, 500, 4000, 1 << 30]);
+        changefeed.syncpoint_interval = rng.bool().then(|| Duration::from_millis(BEAT * pick(rng, &[3, 4, 8])));
+        changefeed.target_ts = (rng.u8(..4) == 0).then(|| late[rng.usize(..late.len())].ts);
+        Ok(Self {
+            start,
+            end: changefeed.target_ts.unwrap_or(history.end()),
+            changefeed: Arc::new(changefeed),
+            has_ledger: rng.u8(..3) > 0,
+            lanes: rng.usize(1..4),
+            save_interval: Duration::from_millis(pick(rng, &[1, 1000, 5000])),
+            filter,
+        })
+    }
+}
+
+impl fmt::Display for FeedPlan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { changefeed, start, end, has_ledger, lanes, filter, .. } = self;
+        let Changefeed { id, atomicity, syncpoint_interval, memory_quota, .. } = &**changefeed;
+        write!(f, "{id} from {start} to {end}: {filter:?}, ledger {has_ledger}, {lanes} lanes, ")?;
+        write!(f, "atomicity {atomicity:?}, syncpoints {syncpoint_interval:?}, quota {memory_quota}")
+    }
+}
+
+impl Filter {
+    fn new(rng: &mut Rng) -> Self {
+        let rules = pick(rng, &[Rules::Everything, Rules::Everything, Rules::OneSchema, Rules::AllButOneTable]);
+        Self { rules, force_replicate: rng.u8(..3) == 0, ignore_ineligible: rng.bool() }
+    }
+
+    /// A name with no table stands for the schema.
+    pub(super) fn selects(&self, name: Name) -> bool {
+        match self.rules {
+            Rules::Everything => true,
+            Rules::OneSchema => name.0 == "a",
+            Rules::AllButOneTable => name != ("a", "z"),
+        }
+    }
+
+    pub(super) fn replicates(&self, table: &Table) -> bool {
+        self.selects(table.name) && (table.key != Key::None || table.is_view || self.force_replicate)
+    }
+
+    pub(super) fn ids<'a>(&self, tables: impl IntoIterator<Item = &'a Arc<Table>>) -> BTreeSet<TableId> {
+        physical_ids(tables.into_iter().filter(|table| self.replicates(table)))
+    }
+
+    /// Whether rows would be missing downstream after `job`, which led to `after`.
+    pub(super) fn refuses(&self, job: &Job, after: &Catalog) -> bool {
+        let loses_key = |old: &Arc<Table>| {
+            let new = after.tables.get(&old.name).filter(|new| new.id == old.id);
+            self.replicates(old) && new.is_some_and(|new| !self.replicates(new))
+        };
+        job.bypasses.iter().any(|table| self.replicates(table))
+            || job.renames.iter().any(|[old, new]| !self.replicates(old) && self.replicates(new))
+            || !self.ignore_ineligible && job.locks.iter().any(loses_key)
+    }
+}
+
+impl Rules {
+    fn text(self) -> &'static [&'static str] {
+        match self {
+            Self::Everything => &["*.*"],
+            Self::OneSchema => &["a.*"],
+            Self::AllButOneTable => &["*.*", "!a.z"],
+        }
+    }
+}
