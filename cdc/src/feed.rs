@@ -119,7 +119,7 @@ impl Feed {
     }
 
     /// Runs until `stop`, the target ts or a failure that is given up on, and says which.
-    pub(crate) async fn run(&self, node: &Node, sink: Arc<dyn Sink>, stop: &CancellationToken) -> FeedState {
+    pub(crate) async fn run(&self, node: &Node, sink: Result<Arc<dyn Sink>>, stop: &CancellationToken) -> FeedState {
         let id = &self.changefeed.id;
         let state = match self.retry(node, sink, stop).await {
             Ok(()) if self.is_finished() => FeedState::Finished,
@@ -133,8 +133,8 @@ impl Feed {
         state
     }
 
-    async fn retry(&self, node: &Node, sink: Arc<dyn Sink>, stop: &CancellationToken) -> Result<()> {
-        let mut outcome = self.serve_term(node, sink, stop).await;
+    async fn retry(&self, node: &Node, sink: Result<Arc<dyn Sink>>, stop: &CancellationToken) -> Result<()> {
+        let mut outcome = async { self.serve_term(node, sink?, stop).await }.await;
         let (mut stuck_at, mut stuck_since, mut pause) = (self.checkpoint(), Instant::now(), FIRST_RETRY);
         while let Err(error) = outcome {
             if self.checkpoint() > stuck_at {
@@ -147,6 +147,8 @@ impl Feed {
                 return Err(error.context(format_args!("no progress for {}s", stuck_since.elapsed().as_secs())));
             }
             tracing::warn!(changefeed = %self.changefeed.id, "restarting from {stuck_at} in {pause:?}: {error}");
+            // What held the last term is no longer being waited for, and would hide the error.
+            self.progress.send_modify(|progress| progress.blocker = None);
             self.state.send_replace((FeedState::Retrying(error), stuck_at));
             let reopen = async {
                 sleep(pause).await;

@@ -98,11 +98,11 @@ impl RunOptions {
     }
 }
 
-/// Changefeeds that are ready to replicate: their settings are checked, their sinks open and GC is held.
+/// Changefeeds that are ready to replicate: their settings are checked, the sinks of new ones open and GC is held.
 pub struct Run {
     node: Arc<Node>,
     feeds: Vec<Arc<Feed>>,
-    sinks: Vec<Arc<dyn Sink>>,
+    sinks: Vec<Result<Arc<dyn Sink>>>,
     hold: GcHold,
     hold_interval: Duration,
     /// PD's time when it was last read, so that lag does not depend on this machine's clock.
@@ -137,7 +137,11 @@ impl Run {
                 return Err(Error::invalid(format_args!("target ts {target} is not above the start ts {start}")));
             }
             let feed = options.feed(&id, changefeed, sink, start);
-            sinks.push(feed.open_sink().await?);
+            sinks.push(match feed.open_sink().await {
+                // A sink that has worked before is waited for, as it would be had the process lived on.
+                Err(error) if error.is_retryable() && saved.contains_key(&feed.changefeed.id) => Err(error),
+                opened => Ok(opened?),
+            });
             feeds.push(Arc::new(feed));
         }
 

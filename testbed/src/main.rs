@@ -43,6 +43,9 @@ struct Serve {
     /// Inject faults, chosen by this seed.
     #[arg(long, value_name = "SEED")]
     chaos: Option<u64>,
+    /// The time between two chances of a fault. The rates and lengths of all faults scale with it.
+    #[arg(long, value_name = "DURATION", default_value = "100ms", value_parser = duration, requires = "chaos")]
+    chaos_tick: Duration,
     /// The number of stores.
     #[arg(long, value_name = "N", default_value_t = ClusterOptions::default().stores)]
     stores: usize,
@@ -95,6 +98,7 @@ async fn serve(arguments: Serve) -> Result<()> {
             Gc::Barrier => GcSemantics::Barrier,
         },
         chaos: arguments.chaos,
+        chaos_tick: arguments.chaos_tick,
         ..ClusterOptions::default()
     })
     .await?;

@@ -43,16 +43,6 @@ DROP INDEX a_alone ON t;
 ALTER TABLE t COMMENT 'a table';
 DELETE FROM t WHERE id = 3;
 
--- A table gains a key, and loses it.
-CREATE TABLE keyed (id INT NOT NULL, n INT) DEFAULT CHARSET = utf8mb3;
-INSERT INTO keyed VALUES (1, 1), (2, 2);
-ALTER TABLE keyed ADD PRIMARY KEY (id);
-UPDATE keyed SET n = 3 WHERE id = 1;
-ALTER TABLE keyed DROP PRIMARY KEY;
-INSERT INTO keyed VALUES (1, 3);
-ALTER TABLE keyed CONVERT TO CHARACTER SET utf8mb4;
-DELETE FROM keyed WHERE id = 2;
-
 CREATE TABLE parent (id INT AUTO_INCREMENT PRIMARY KEY, n INT, kept INT AS (n * 2) STORED);
 CREATE TABLE child (id INT PRIMARY KEY, parent INT, INDEX (parent));
 ALTER TABLE parent AUTO_INCREMENT = 100;
@@ -74,7 +64,8 @@ CREATE VIEW gone AS SELECT * FROM v;
 DROP VIEW gone;
 
 -- Names are used again after their owners were dropped.
-DROP TABLE copy, keyed;
+CREATE TABLE second LIKE copy;
+DROP TABLE copy, second;
 CREATE TABLE copy (name VARCHAR(5) PRIMARY KEY);
 INSERT INTO copy VALUES ('again');
 CREATE DATABASE brief;

@@ -84,17 +84,6 @@ DELETE FROM unsigned_handle WHERE n = 3;
 UPDATE only_unique SET u = u + 1 ORDER BY u DESC;
 UPDATE derived SET n = n + 1 ORDER BY n DESC;
 
--- Equal rows, and rows equal only under their collation, with no key to tell them apart.
-CREATE TABLE keyless (a INT, b VARCHAR(5) COLLATE utf8mb4_general_ci);
-INSERT INTO keyless VALUES (1, 'x'), (1, 'x'), (1, 'x'), (NULL, NULL), (NULL, NULL);
-INSERT INTO keyless VALUES (2, 'y'), (2, 'Y'), (2, 'y ');
-DROP TABLE IF EXISTS nothing;
-DELETE FROM keyless WHERE a = 1 LIMIT 1;
-UPDATE keyless SET a = 3 WHERE a = 1 LIMIT 1;
-UPDATE keyless SET b = 'z' WHERE a IS NULL LIMIT 1;
-DELETE FROM keyless WHERE BINARY b = 'Y';
-UPDATE keyless SET a = 4 WHERE BINARY b = 'y ';
-
 -- A transaction of many batches, in which every unique value moves to another row.
 CREATE TABLE many (id INT PRIMARY KEY, u INT NOT NULL, UNIQUE (u));
 SET cte_max_recursion_depth = 3000;

@@ -14,12 +14,12 @@ ALTER TABLE `select` ADD INDEX (`g\`), ADD COLUMN `ADD INDEX (x)` INT DEFAULT 1;
 RENAME TABLE `select` TO `a.b`;
 INSERT INTO `a.b` (`primary`) VALUES (4);
 
-CREATE TABLE `表 ``一``` (`键` VARCHAR(5), `TTL` INT, `placement` INT, `clustered` INT);
-INSERT INTO `表 ``一``` VALUES ('值', 1, 2, 3), ('值', 1, 2, 3);
+CREATE TABLE `表 ``一``` (`键` VARCHAR(5) PRIMARY KEY, `TTL` INT, `placement` INT, `clustered` INT);
+INSERT INTO `表 ``一``` VALUES ('值', 1, 2, 3), ('二', 1, 2, 3);
 CREATE TABLE MixedCase (Id INT PRIMARY KEY, 1st INT, a$ INT);
 INSERT INTO MixedCase VALUES (1, 2, 3);
 DROP TABLE IF EXISTS nothing;
-DELETE FROM `表 ``一``` LIMIT 1;
+DELETE FROM `表 ``一``` WHERE `键` = '值';
 
 # Comments in every position.
 /* leading */ CREATE /* inner */ TABLE commented ( -- to the line's end

@@ -29,6 +29,9 @@ INSERT INTO there.a VALUES (3, 'a');
 USE there;
 RENAME TABLE here.b TO b;
 INSERT INTO b VALUES (4, 'c');
+RENAME TABLE b TO here.b;
+INSERT INTO here.b VALUES (6, 'c');
+RENAME TABLE here.b TO b;
 
 -- The cut-over of an online schema change.
 CREATE TABLE _b_new (id INT PRIMARY KEY, born CHAR(1), added INT DEFAULT 1);

@@ -34,6 +34,8 @@ pub(super) struct PdMembers {
     count: usize,
     elected: usize,
     electing: bool,
+    /// Whether the leader's rate limit refuses calls.
+    pub(super) overloaded: bool,
 }
 
 impl PdMembers {
@@ -67,7 +69,7 @@ impl State {
             feed: Feed::new(options, cluster_id),
             regions,
             pd_view,
-            pd_members: PdMembers { count: options.pd_members, elected: 0, electing: false },
+            pd_members: PdMembers { count: options.pd_members, elected: 0, electing: false, overloaded: false },
             safe_points: SafePoints::new(options.gc_semantics),
             refusals: BTreeMap::new(),
             open_transactions: BTreeSet::new(),

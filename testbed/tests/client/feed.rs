@@ -54,6 +54,51 @@ async fn open_transaction_survives_splits_merges_leader_moves_and_dropped_stream
 }
 
 #[tokio::test]
+async fn any_history_of_splits_and_merges_across_tables_leaves_them_covered() {
+    let mut rig = Rig::new().await;
+    rig.subscribe(1..=4).await;
+    let mut random = fastrand::Rng::with_seed(3);
+    for round in 0..60 {
+        let table = random.u64(1..=4);
+        let bounds = span(table).range();
+        let place = [bounds.start.slice(..9), bounds.start, key(table, 2), bounds.end][random.usize(..4)].clone();
+        if random.bool() {
+            rig.cluster.split_at(place);
+        } else {
+            rig.cluster.merge_at(place);
+        }
+        rig.commit((1..=4).flat_map(|table| puts(table, 0..4, &round.to_string())).collect()).await;
+        if random.u8(..4) == 0 {
+            rig.verify().await;
+        }
+    }
+    while rig.cluster.merge_at(key(4, 9)) {}
+    rig.verify().await;
+    rig.await_registrations(4).await;
+}
+
+#[tokio::test]
+async fn resolved_ts_stays_when_a_merge_or_a_new_leader_reports_an_older_lock() {
+    let upheavals: [fn(&Rig); 2] =
+        [|rig| assert!(rig.cluster.merge_at(key(1, 5))), |rig| assert_ne!(rig.cluster.move_leader(key(1, 5)), 0)];
+    for upheaval in upheavals {
+        let mut rig = Rig::new().await;
+        rig.cluster.split_at(key(1, 5));
+        rig.subscribe([1]).await;
+        let mut old = rig.cluster.begin().with_ttl(HOUR);
+        rig.verify().await;
+        assert!(old.start_ts() < rig.resolved(1));
+        let late = puts(1, 5..8, "begun long ago");
+        old.prewrite(&late).unwrap();
+        upheaval(&rig);
+        rig.blocked_by(1, BlockerKind::Lock, &old.start_ts().to_string()).await;
+        rig.expect(old.commit().unwrap(), &late);
+        rig.verify().await;
+        assert_eq!(rig.recorder.delivered.lock().regressions, 0);
+    }
+}
+
+#[tokio::test]
 async fn every_passing_region_error_is_ridden_out() {
     let mut rig = Rig::new().await;
     rig.subscribe([1]).await;

@@ -1,8 +1,11 @@
 //! Locks that hold the resolved ts: those of crashed writers are resolved, those of live ones are left alone.
 
-use tiderace_common::{BlockerKind, Ts};
+use std::time::Duration;
 
-use crate::rig::{HOUR, Rig, key, puts, until};
+use tiderace_common::{BlockerKind, Ts};
+use tiderace_testbed::cluster::RegionFault;
+
+use crate::rig::{HOUR, Rig, cluster_options, key, puts, timeouts, until};
 
 /// Follows table 1, which has two regions. Table 9, in a third, is not followed.
 async fn following() -> Rig {
@@ -159,5 +162,25 @@ mod half_written {
         rig.expect(secondary, &puts(1, [0, 7], "half"));
         rig.cluster.advance_clock(2 * HOUR);
         rig.verify().await;
+    }
+}
+
+#[tokio::test]
+async fn dead_lock_is_resolved_in_a_region_that_never_stays_put_for_long() {
+    let mut timeouts = timeouts();
+    timeouts.stuck_lock = Duration::from_secs(2);
+    let mut rig = Rig::with(cluster_options(), |options| options.timeouts(timeouts)).await;
+    rig.subscribe([1]).await;
+    rig.verify().await;
+    rig.cluster.begin().with_ttl(Duration::from_millis(1)).prewrite(&puts(1, 0..2, "abandoned")).unwrap();
+    let unrest = async {
+        loop {
+            tokio::time::sleep(timeouts.stuck_lock / 3).await;
+            rig.cluster.fail_subscriptions(key(1, 0), RegionFault::EpochNotMatch);
+        }
+    };
+    tokio::select! {
+        () = rig.verify() => {}
+        () = unrest => {}
     }
 }

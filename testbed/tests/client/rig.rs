@@ -66,6 +66,8 @@ pub(crate) struct Delivered {
     resolved: BTreeMap<SubscriptionId, Ts>,
     /// Changes that first came after a resolved ts that covers them, or under another table's subscription.
     misplaced: Vec<RawChange>,
+    /// Resolved timestamps below an earlier one.
+    pub(crate) regressions: usize,
     pub(crate) failures: Vec<(SubscriptionId, Error)>,
 }
 
@@ -93,10 +95,11 @@ impl ChangeConsumer for Recorder {
     }
 
     async fn resolved(&self, progress: Vec<(SubscriptionId, Ts)>) {
-        let mut delivered = self.delivered.lock();
+        let delivered = &mut *self.delivered.lock();
         for (id, ts) in progress {
             let highest = delivered.resolved.entry(id).or_default();
             *highest = ts.max(*highest);
+            delivered.regressions += usize::from(ts < *highest);
         }
     }
 

@@ -24,19 +24,21 @@ impl Binaries {
 
     /// Builds both, and takes cargo's word for where they are.
     pub(super) async fn build(release: bool) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Message {
-            executable: Option<PathBuf>,
-        }
-
         let mut cargo = workspace::cargo();
         cargo.args(["build", "--workspace", "--bin=cdc", "--bin=testbed"]);
-        cargo.arg("--message-format=json-render-diagnostics").args(release.then_some("--release"));
-        let messages = workspace::output(&mut cargo).await?;
-        let executable = messages
-            .lines()
-            .find_map(|line| serde_json::from_str::<Message>(line).ok()?.executable)
-            .context("cargo built no executable")?;
+        let executable = build(cargo.args(release.then_some("--release"))).await?;
         Self::in_dir(executable.parent().context("the executable has no directory")?)
     }
+}
+
+/// Runs a `cargo build`, and returns one of the executables that it made.
+pub(super) async fn build(cargo: &mut tokio::process::Command) -> Result<PathBuf> {
+    #[derive(Deserialize)]
+    struct Message {
+        executable: Option<PathBuf>,
+    }
+
+    let messages = workspace::output(cargo.arg("--message-format=json-render-diagnostics")).await?;
+    let executable = messages.lines().find_map(|line| serde_json::from_str::<Message>(line).ok()?.executable);
+    executable.context("cargo built no executable")
 }

@@ -1,8 +1,12 @@
 //! Suites that run the product against real servers on loopback.
 
 mod binaries;
+mod cdc;
+mod checkpoint;
+mod faults;
 mod install;
 mod mysql;
+mod official_client;
 mod process;
 mod sink;
 mod sql;
@@ -12,7 +16,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
+use tokio::sync::OnceCell;
 
+use self::binaries::Binaries;
 use self::mysql::Mysql;
 use crate::report::Report;
 
@@ -22,6 +28,10 @@ enum Suite {
     Sql,
     /// Drive the MySQL sink as a library, against MySQL and a scripted TiDB.
     Sink,
+    /// Run `cdc run` into one fault at a time, and check what it writes and what it says.
+    Faults,
+    /// Have TiKV's own Rust client write to the testbed while our puller listens.
+    OfficialClient,
 }
 
 #[derive(Debug, clap::Args)]
@@ -40,6 +50,12 @@ pub(crate) struct Args {
     /// Have the testbed inject faults drawn from this seed.
     #[arg(long, value_name = "SEED")]
     chaos: Option<u64>,
+    /// Also kill `cdc run` and restart the downstream at seeded moments. Skips cases with a table that has no key.
+    #[arg(long, requires = "chaos")]
+    kills: bool,
+    /// Run this many `sql` cases at once, each on three MySQL servers.
+    #[arg(long, value_name = "N", default_value = "1")]
+    jobs: NonZeroUsize,
     /// Build the binaries with the release profile.
     #[arg(long)]
     release: bool,
@@ -53,19 +69,29 @@ impl Args {
     pub(crate) fn selects(&self, name: &str) -> bool {
         self.only.as_ref().is_none_or(|only| name.contains(only))
     }
+
+    async fn binaries(&self) -> Result<Binaries> {
+        match &self.bin_dir {
+            Some(dir) => Binaries::in_dir(dir),
+            None => Binaries::build(self.release).await,
+        }
+    }
 }
 
 pub(crate) async fn run(args: &Args, report: &mut Report) -> Result<()> {
     let chosen = args.suite.or(args.cases.as_ref().map(|_| Suite::Sql));
     ensure!(args.cases.is_none() || chosen == Some(Suite::Sql), "only `sql` takes --cases");
-    let mysql = Mysql::prepare().await?;
+    let prepared = OnceCell::new();
+    let mysql = || prepared.get_or_try_init(Mysql::prepare);
     for &suite in Suite::value_variants() {
         if chosen.is_some_and(|chosen| chosen != suite) {
             continue;
         }
         match suite {
-            Suite::Sink => sink::run(args, &mysql, report).await?,
-            Suite::Sql => sql::run(args, &mysql, report).await?,
+            Suite::Sink => sink::run(args, mysql().await?, report).await?,
+            Suite::Sql => sql::run(args, mysql().await?, report).await?,
+            Suite::Faults => faults::run(args, mysql().await?, report).await?,
+            Suite::OfficialClient => official_client::run(args, report).await,
         }
     }
     Ok(())

@@ -147,6 +147,11 @@ impl Server {
         }
     }
 
+    /// Sends SIGKILL, which loses the last second's commits unless [`Options::flags`] say otherwise.
+    pub(crate) fn crash(&mut self) {
+        self.process = None;
+    }
+
     /// Stops the server if it runs, and starts it on the same port with the same data.
     pub(crate) async fn restart(&mut self) -> Result<()> {
         self.stop().await?;

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tiderace_common::{Blocker, BlockerKind, KeyRange, Span, Subscription, SubscriptionId, Ts};
@@ -60,8 +61,8 @@ pub(super) struct Piece {
     slot: usize,
     span: Span,
     resolved: Ts,
-    /// Errors since the piece last advanced.
-    failures: u8,
+    /// Errors since a store last sent a resolved ts for the piece.
+    pub(super) failures: u8,
     /// How often it was given up on for silence since it last advanced.
     pub(super) silences: u8,
     /// Whether it has ever advanced, which makes its next scan a short one.
@@ -155,12 +156,17 @@ impl Piece {
         self.resolved
     }
 
+    /// Since it last advanced, in whichever regions it has been.
+    pub(super) fn still_for(&self) -> Duration {
+        self.subscription.progress.lock().slots[self.slot].since.elapsed()
+    }
+
     /// Returns the subscription's resolved ts if it rose. A `resolved` that is no step forward changes nothing.
     pub(super) fn advance(&mut self, resolved: Ts) -> Option<Ts> {
         if resolved <= self.resolved {
             return None;
         }
-        (self.resolved, self.failures, self.silences, self.has_advanced) = (resolved, 0, 0, true);
+        (self.resolved, self.silences, self.has_advanced) = (resolved, 0, true);
         self.subscription.progress.lock().raise(self.slot, resolved)
     }
 

@@ -175,7 +175,7 @@ impl Session {
         let Some(registration) = self.registry.live.get_mut(&key).filter(|it| it.initialized) else {
             return;
         };
-        registration.heard_at = clock;
+        (registration.heard_at, registration.piece.failures) = (clock, 0);
         if ts > registration.reported {
             (registration.reported, registration.moved_at) = (ts, clock);
             self.delivery.advance(&mut registration.piece, ts).await;

@@ -53,11 +53,16 @@ impl Watchdog {
         for (key, registration) in &registry.live {
             let still = registry.clock - registration.moved_at;
             let patience = |limit: Duration| limit.saturating_mul(1 << registration.piece.silences.min(10));
+            // In a region that splits, moves or fails often, no registration gets old enough to count as stuck.
+            let is_still_held = || {
+                (Ts::ZERO.next()..=registration.from).contains(&registration.reported)
+                    && registration.piece.still_for() >= stuck_lock
+            };
             if !registration.initialized {
                 verdict.silent.extend((still >= patience(initial_scan)).then_some(*key));
             } else if registry.clock - registration.heard_at >= patience(silence) {
                 verdict.silent.push(*key);
-            } else if still >= stuck_lock {
+            } else if still >= stuck_lock || is_still_held() {
                 let (_, held_at) = stuck.entry(key.region).or_insert((&registration.region, Ts::ZERO));
                 *held_at = registration.reported.max(*held_at);
                 let search = self.searches.get(&key.region);

@@ -45,10 +45,14 @@ macro_rules! kinds {
 }
 
 kinds! {
-    /// A region was split, at a written key or at a prefix of one, such as its table's.
+    /// A region was split, at a written key or at a prefix of one.
     Split,
+    /// A region was split where a table starts.
+    SplitBetweenTables,
     /// Two regions were merged, whichever tables they held.
     Merge,
+    /// Two regions were merged that had met where a table starts.
+    MergeAcrossTables,
     /// A region's leader moved.
     LeaderMove,
     /// A region was set to refuse its next key-value request.
@@ -87,7 +91,7 @@ kinds! {
     AbandonedAsyncCommit,
     /// Junk was prewritten and left for others to roll back.
     AbandonedJunk,
-    /// One event of 100 MiB was prewritten and rolled back.
+    /// One event of 100 MiB was prewritten in a subscribed range, and rolled back.
     HugeMessage,
     /// PD heard late of a split and a leader move.
     StalePd,
@@ -97,6 +101,8 @@ kinds! {
     LeaderlessInPd,
     /// PD was without a leader, and then had another.
     PdLeaderChange,
+    /// PD's rate limit refused every call for a while.
+    PdOverloaded,
     /// Garbage collection discarded versions.
     GarbageCollection,
 }

@@ -11,9 +11,11 @@ use crate::cluster::state::State;
 use crate::cluster::{Mutation, RegionFault, fault};
 
 /// Each fault with the mean number of ticks between two of its kind. Those that cost a client seconds are rare.
-const RATES: [(ChaosKind, u32); 18] = [
-    (ChaosKind::Split, 15),
-    (ChaosKind::Merge, 8),
+const RATES: [(ChaosKind, u32); 21] = [
+    (ChaosKind::Split, 20),
+    (ChaosKind::SplitBetweenTables, 30),
+    (ChaosKind::Merge, 10),
+    (ChaosKind::MergeAcrossTables, 15),
     (ChaosKind::LeaderMove, 20),
     (ChaosKind::RequestError, 20),
     (ChaosKind::DroppedStreams, 80),
@@ -24,11 +26,12 @@ const RATES: [(ChaosKind, u32); 18] = [
     (ChaosKind::AbandonedSecondaries, 400),
     (ChaosKind::AbandonedAsyncCommit, 600),
     (ChaosKind::AbandonedJunk, 600),
-    (ChaosKind::HugeMessage, 600),
+    (ChaosKind::HugeMessage, 300),
     (ChaosKind::StalePd, 60),
     (ChaosKind::HoleInPd, 60),
     (ChaosKind::LeaderlessInPd, 80),
     (ChaosKind::PdLeaderChange, 100),
+    (ChaosKind::PdOverloaded, 150),
     (ChaosKind::GarbageCollection, 20),
 ];
 const REGION_ERROR_RATE: u32 = 80;
@@ -47,6 +50,7 @@ enum Recovery {
     Heartbeats,
     Scans,
     Election,
+    Load,
     Silence,
 }
 
@@ -110,6 +114,7 @@ impl Weather {
                 Recovery::Heartbeats => state.pd_view.resume(&state.regions),
                 Recovery::Scans => state.feed.hold_scans(false),
                 Recovery::Election => state.pd_members.elect_next(),
+                Recovery::Load => state.pd_members.overloaded = false,
                 Recovery::Silence => {
                     if let Some(region) = self.silent_region.take() {
                         state.feed.fail_region(region, &fault::region_not_found(region));
@@ -158,6 +163,11 @@ fn disturb(state: &mut State, chaos: &mut Chaos, kind: ChaosKind, key: &Bytes, r
             weather.recover_in(SHORT_SPELL, Recovery::Election);
             return true;
         }
+        ChaosKind::PdOverloaded if !state.pd_members.overloaded => {
+            state.pd_members.overloaded = true;
+            weather.recover_in(SHORT_SPELL, Recovery::Load);
+            return true;
+        }
         // Until a client holds a safe point, it may still be about to start from any timestamp.
         ChaosKind::GarbageCollection
             if state.safe_points.entries().count() > 1 && weather.past.len() == GC_LIFE_TIME =>
@@ -170,7 +180,7 @@ fn disturb(state: &mut State, chaos: &mut Chaos, kind: ChaosKind, key: &Bytes, r
         ChaosKind::AbandonedJunk => {
             return write_junk(state, [primary, beside(key, 2)], JUNK.into(), false);
         }
-        ChaosKind::HugeMessage if !state.feed.is_busy() => {
+        ChaosKind::HugeMessage if !state.feed.is_busy() && state.feed.is_watched(key) => {
             let keys = (100..200).map(|number| beside(key, number));
             return write_junk(state, keys, vec![0xEE; 1 << 20].into(), true);
         }
@@ -185,16 +195,17 @@ fn disturb(state: &mut State, chaos: &mut Chaos, kind: ChaosKind, key: &Bytes, r
 /// The faults after which a client has to subscribe again. Returns whether one happened.
 fn interrupt(state: &mut State, weather: &mut Weather, kind: ChaosKind, key: &Bytes, rng: &mut fastrand::Rng) -> bool {
     let region = state.regions.at(key).clone();
-    let cut = match rng.u8(..3) {
-        0 => &key[..key.len().min(TABLE_PREFIX)],
-        1 => &key[..rng.usize(..=key.len())],
-        _ => key,
-    };
+    let cut = if rng.bool() { &key[..rng.usize(..=key.len())] } else { key };
+    let table_start = key.starts_with(b"t").then(|| &key[..key.len().min(TABLE_PREFIX)]);
     // An error would end the silence.
     let allowed = |weather: &mut Weather| weather.silent_region != Some(region.id) && weather.may_interrupt();
     match kind {
         ChaosKind::Split => allowed(weather) && state.split(cut),
         ChaosKind::Merge => allowed(weather) && state.merge(key),
+        ChaosKind::SplitBetweenTables => table_start.is_some_and(|start| allowed(weather) && state.split(start)),
+        ChaosKind::MergeAcrossTables => {
+            table_start == Some(&region.range.start[..]) && allowed(weather) && state.merge(key)
+        }
         ChaosKind::LeaderMove => allowed(weather) && state.move_leader(key) != region.leader,
         ChaosKind::RegionError(fault) => allowed(weather) && state.fail_subscriptions(key, fault) > 0,
         ChaosKind::DroppedStreams => allowed(weather) && state.feed.drop_streams(region.leader) > 0,

@@ -302,6 +302,11 @@ impl Feed {
         self.subs.len()
     }
 
+    /// Whether some client would be sent a write of `key`.
+    pub(super) fn is_watched(&self, key: &[u8]) -> bool {
+        self.by_key.covering(key).iter().any(|id| self.subs.get(id).is_some_and(|sub| !sub.silent))
+    }
+
     /// Whether some client is still catching up.
     pub(super) fn is_busy(&self) -> bool {
         self.stores.values().any(|store| store.queued_bytes > 1 << 20 || (store.scans.len() > 0 && !self.scans_held))

@@ -31,6 +31,8 @@ impl PdService {
         let (need, got) = (state.cluster_id, header.map_or(0, |header| header.cluster_id));
         if state.pd_members.leader() != Some(self.member) {
             Err(Status::unavailable("not leader"))
+        } else if state.pd_members.overloaded {
+            Err(Status::resource_exhausted("rate limit exceeded"))
         } else if need != got {
             Err(Status::failed_precondition(format!("mismatch cluster id, need {need} but got {got}")))
         } else {

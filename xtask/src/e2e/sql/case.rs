@@ -8,17 +8,30 @@ use anyhow::{Context, Result, ensure};
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
+use super::Outcome;
 use super::pipeline::{Pipeline, Setup};
 use super::script::{Dialect, Script, Statement};
 use super::servers::Servers;
+use super::strikes::Strikes;
 
 const STATEMENT_LIMIT: Duration = Duration::from_secs(120);
-/// On a file's first line, gives the time zone that `cdc` runs in.
+/// Under chaos a script's statements are spread over this long, or most would be over before the first fault.
+const PACED_LENGTH: Duration = Duration::from_secs(3);
+/// The mean number of statements between two pauses. Some faults need transactions that follow each other closely.
+const BURST: u8 = 4;
+/// In the comments that open a file, these give the time zone that `cdc` runs in and the query of its sink URI.
 const ZONE_DIRECTIVE: &str = "-- cdc time zone: ";
+const SINK_DIRECTIVE: &str = "-- sink parameters: ";
 
-pub(super) async fn run(file: &Path, servers: &mut Servers, setup: Setup<'_>) -> Result<()> {
+pub(super) async fn run(file: &Path, servers: &mut Servers, setup: Setup<'_>) -> Result<Outcome> {
     let text = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-    let mut pipeline = Pipeline::start(servers, Setup { zone: zone(&text), ..setup }).await?;
+    let (zone, sink_parameters) = (directive(&text, ZONE_DIRECTIVE), directive(&text, SINK_DIRECTIVE));
+    let mut pipeline = Pipeline::start(servers, Setup { zone, sink_parameters, ..setup }).await?;
+    let outline = outline(&text);
+    let mut pace = setup.chaos.map(|seed| Pace::new(seed, outline.len()));
+    if let Some(seed) = setup.chaos.filter(|_| setup.kills) {
+        pipeline.strikes = Strikes::plan(seed, &outline);
+    }
     let mut session = pipeline.servers.source.connect().await?;
     let mut script = Script::new(&text);
     let mut dialect = Dialect::default();
@@ -42,17 +55,56 @@ pub(super) async fn run(file: &Path, servers: &mut Servers, setup: Setup<'_>) ->
         if statement.may_change_dialect() {
             dialect = read_dialect(&mut session).await?;
         }
+        if setup.kills && statement.is_ddl() {
+            if let Some(table) = pipeline.servers.keyless_table().await? {
+                return Ok(Outcome::Skipped(format!("{table} has no key, so a replay may repeat its rows")));
+            }
+            if statement.is_about_a_database() {
+                pipeline.forbid_crashes_until_applied().await?;
+            }
+        }
+        pipeline.strikes.statements_run += 1;
+        if let Some(pace) = &mut pace {
+            pipeline.pause(pace.next_pause()).await.with_context(|| format!("after line {}", statement.line))?;
+        }
     }
     // As when the client exits, an open transaction is rolled back.
     session.disconnect().await?;
+    pipeline.strikes.statements_run = usize::MAX;
+    pipeline.wait("the last strikes", async |this| Ok(this.strikes.are_over().then_some(()))).await?;
     rows_compared += pipeline.verify().await.context("at the end")?;
     ensure!(rows_compared > 0, "no row was compared");
-    pipeline.stop().await
+    pipeline.stop().await.map(|()| Outcome::Passed)
 }
 
-fn zone(text: &[u8]) -> Option<&str> {
-    let first_line = text.split(|&byte| byte == b'\n').next()?;
-    str::from_utf8(first_line).ok()?.strip_prefix(ZONE_DIRECTIVE).map(str::trim)
+fn directive<'a>(text: &'a [u8], prefix: &str) -> Option<&'a str> {
+    let mut comments = text.split(|&byte| byte == b'\n').take_while(|line| line.starts_with(b"--"));
+    comments.find_map(|line| str::from_utf8(line).ok()?.strip_prefix(prefix)).map(str::trim)
+}
+
+/// Whether each statement is a DDL. Only an estimate for a script that changes its dialect.
+fn outline(text: &[u8]) -> Vec<bool> {
+    let mut script = Script::new(text);
+    std::iter::from_fn(|| script.next(Dialect::default()).ok()?).map(|statement| statement.is_ddl()).collect()
+}
+
+/// Spreads a script over [`PACED_LENGTH`], in bursts.
+struct Pace {
+    rng: fastrand::Rng,
+    per_statement: Duration,
+    owed: Duration,
+}
+
+impl Pace {
+    fn new(seed: u64, statements: usize) -> Self {
+        let per_statement = PACED_LENGTH.div_f64(statements.max(1) as f64);
+        Self { rng: fastrand::Rng::with_seed(seed), per_statement, owed: Duration::ZERO }
+    }
+
+    fn next_pause(&mut self) -> Duration {
+        self.owed += self.per_statement;
+        if self.rng.u8(..BURST) == 0 { std::mem::take(&mut self.owed) } else { Duration::ZERO }
+    }
 }
 
 async fn execute(session: &mut Conn, statement: &Statement) -> Result<()> {

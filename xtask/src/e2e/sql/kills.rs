@@ -101,10 +101,10 @@ impl Run<'_> {
         let mut gate = self.close_gate("LOCK TABLES sbtest.sbtest3 READ").await?;
         self.wait_for_sessions(&mut gate, WAITS_FOR_LOCK, true).await?;
         let ts = self.build_backlog().await?;
-        let checkpoint = self.pipeline.kill_cdc()?;
+        let checkpoint = self.pipeline.cdc.kill()?;
         ensure!(checkpoint < ts, "the checkpoint {checkpoint} passed rows that were not written");
         gate.disconnect().await?;
-        self.pipeline.start_cdc()
+        self.pipeline.cdc.start()
     }
 
     async fn kill_in_ddl(&mut self, table: &str, ddl: &str, outcome: Outcome) -> Result<()> {
@@ -114,14 +114,14 @@ impl Run<'_> {
         self.write_around(ddl).await?;
         let waiting = self.wait_for_sessions(&mut gate, WAITS_FOR_LOCK, true).await?;
         if outcome == Outcome::Applied {
-            self.pipeline.freeze_cdc()?;
+            self.pipeline.cdc.freeze()?;
             gate.query_drop("ROLLBACK").await?;
             let ids: Vec<_> = waiting.iter().map(u64::to_string).collect();
             let busy = format!("id IN ({}) AND command <> 'Sleep'", ids.join(", "));
             self.wait_for_sessions(&mut gate, &busy, false).await?;
         }
-        self.pipeline.kill_cdc()?;
-        self.pipeline.start_cdc()?;
+        self.pipeline.cdc.kill()?;
+        self.pipeline.cdc.start()?;
         self.build_backlog().await?;
         gate.disconnect().await?;
         // Now, because a second swap would undo a first one that ran twice.
@@ -130,13 +130,13 @@ impl Run<'_> {
 
     /// Kills `cdc` shortly after it has started on a backlog with a DDL in it.
     async fn kill_recovering(&mut self, ddl: &str, delay: Duration) -> Result<()> {
-        self.pipeline.kill_cdc()?;
+        self.pipeline.cdc.kill()?;
         self.write_around(ddl).await?;
         self.build_backlog().await?;
-        self.pipeline.start_cdc()?;
+        self.pipeline.cdc.start()?;
         tokio::time::sleep(delay).await;
-        self.pipeline.kill_cdc()?;
-        self.pipeline.start_cdc()?;
+        self.pipeline.cdc.kill()?;
+        self.pipeline.cdc.start()?;
         self.verify_side_tables().await
     }
 

@@ -3,15 +3,17 @@
 //! MySQL is the judge: whatever ran on the source, the downstream must end up equal to it.
 
 mod case;
-mod checkpoint;
 mod contents;
 mod kills;
 mod pipeline;
 mod planted;
 mod script;
 mod servers;
+mod strikes;
+mod tally;
 mod testbed;
 
+use std::cell::RefCell;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -21,6 +23,7 @@ use tempfile::TempDir;
 
 use self::pipeline::Setup;
 use self::servers::Servers;
+use self::tally::Tally;
 use super::Args;
 use super::binaries::Binaries;
 use super::mysql::Mysql;
@@ -33,6 +36,11 @@ enum Case {
     SysbenchWithKills,
 }
 
+enum Outcome {
+    Passed,
+    Skipped(String),
+}
+
 impl Case {
     fn name(&self) -> String {
         match self {
@@ -42,11 +50,11 @@ impl Case {
         }
     }
 
-    async fn run(&self, servers: &mut Servers, setup: Setup<'_>) -> Result<()> {
+    async fn run(&self, servers: &mut Servers, setup: Setup<'_>) -> Result<Outcome> {
         match self {
             Self::File(file) => case::run(file, servers, setup).await,
-            Self::PlantedDifferences => planted::run(servers).await,
-            Self::SysbenchWithKills => kills::run(servers, setup).await,
+            Self::PlantedDifferences => planted::run(servers).await.map(|()| Outcome::Passed),
+            Self::SysbenchWithKills => kills::run(servers, setup).await.map(|()| Outcome::Passed),
         }
     }
 }
@@ -56,35 +64,79 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
     if cases.is_empty() {
         return Ok(());
     }
-    let binaries = match &args.bin_dir {
-        Some(dir) => Binaries::in_dir(dir)?,
-        None => Binaries::build(args.release).await?,
-    };
+    let binaries = args.binaries().await?;
     let (total, sample) = (cases.len(), args.sample.map_or(usize::MAX, usize::from));
-    let mut reusable = None;
+    let mut queue = Vec::new();
     for (index, case) in cases.into_iter().enumerate() {
-        if !is_sampled(index, total, sample) {
+        if is_sampled(index, total, sample) {
+            queue.push(case);
+        } else {
             report.skip(case.name(), "not in the sample");
-            continue;
         }
-        let mut servers = clean_servers(reusable.take(), mysql).await?;
-        let dir = TempDir::with_prefix("tiderace-e2e-")?;
-        let setup = Setup { binaries: &binaries, dir: dir.path(), chaos: args.chaos, zone: None };
-        let started = Instant::now();
-        match case.run(&mut servers, setup).await {
-            Ok(()) => {
-                report.pass(format_args!("{} ({:.1?})", case.name(), started.elapsed()));
-                reusable = Some(servers);
-            }
-            // The servers go too, in whatever state the failure left them.
-            Err(error) => {
-                let dir = dir.keep();
-                servers.copy_logs(&dir)?;
-                report.fail(case.name(), format_args!("{error:#}\nlogs: {}", dir.display()));
-            }
+    }
+    let is_full = args.only.is_none() && queue.len() == total;
+    let jobs = args.jobs.get().min(queue.len());
+    let (queue, report) = (RefCell::new(queue.into_iter()), RefCell::new(report));
+    let run = Run { args, mysql, binaries, tally: Tally::default(), queue, report };
+    futures::future::try_join_all((0..jobs).map(|_| run.work())).await?;
+    if args.chaos.is_some() {
+        println!("{}", run.tally);
+        if is_full {
+            run.report.borrow_mut().record("sql/every_kind_of_fault_struck", run.tally.check_complete());
         }
     }
     Ok(())
+}
+
+/// What the jobs of a run share.
+struct Run<'a> {
+    args: &'a Args,
+    mysql: &'a Mysql,
+    binaries: Binaries,
+    tally: Tally,
+    queue: RefCell<std::vec::IntoIter<Case>>,
+    report: RefCell<&'a mut Report>,
+}
+
+impl Run<'_> {
+    /// Takes cases off the queue, on servers of its own.
+    async fn work(&self) -> Result<()> {
+        let mut reusable = None;
+        for case in std::iter::from_fn(|| self.queue.borrow_mut().next()) {
+            let mut servers = clean_servers(reusable.take(), self.mysql).await?;
+            let (name, dir) = (case.name(), TempDir::with_prefix("tiderace-e2e-")?);
+            let setup = Setup {
+                binaries: &self.binaries,
+                dir: dir.path(),
+                chaos: self.args.chaos.map(|seed| seed_for(&name, seed)),
+                kills: self.args.kills,
+                tally: &self.tally,
+                zone: None,
+                sink_parameters: None,
+            };
+            let started = Instant::now();
+            let outcome = case.run(&mut servers, setup).await;
+            let mut report = self.report.borrow_mut();
+            match outcome {
+                Ok(Outcome::Passed) => report.pass(format_args!("{name} ({:.1?})", started.elapsed())),
+                Ok(Outcome::Skipped(reason)) => report.skip(name, reason),
+                // The servers go too, in whatever state the failure left them.
+                Err(error) => {
+                    let dir = dir.keep();
+                    servers.copy_logs(&dir)?;
+                    report.fail(name, format_args!("{error:#}\nlogs: {}", dir.display()));
+                    continue;
+                }
+            }
+            reusable = Some(servers);
+        }
+        Ok(())
+    }
+}
+
+/// Each case meets other faults, and the same ones whichever cases run beside it.
+fn seed_for(name: &str, seed: u64) -> u64 {
+    name.bytes().fold(seed, |seed, byte| fastrand::Rng::with_seed(seed ^ u64::from(byte)).u64(..))
 }
 
 async fn clean_servers(used: Option<Servers>, mysql: &Mysql) -> Result<Servers> {

@@ -1,17 +1,17 @@
 //! One changefeed from the source through the testbed and `cdc run` to the downstream.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::time::Duration;
+use std::path::Path;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::checkpoint::Checkpoint;
 use super::servers::{BinlogPosition, Servers};
+use super::strikes::Strikes;
+use super::tally::Tally;
 use super::testbed::Testbed;
 use crate::e2e::binaries::Binaries;
-use crate::e2e::process::{Deadline, Process};
+use crate::e2e::cdc::Cdc;
+use crate::e2e::process::Deadline;
 
 const WAIT_LIMIT: Duration = Duration::from_secs(90);
 
@@ -23,59 +23,38 @@ pub(super) struct Setup<'a> {
     pub(super) dir: &'a Path,
     /// The seed of the testbed's faults.
     pub(super) chaos: Option<u64>,
+    /// Whether a script's changefeed is also killed, and its downstream restarted.
+    pub(super) kills: bool,
+    pub(super) tally: &'a Tally,
     /// The time zone of `cdc` and of its sessions downstream, if not UTC.
     pub(super) zone: Option<&'a str>,
+    /// The query of the sink URI.
+    pub(super) sink_parameters: Option<&'a str>,
 }
 
 /// Every wait fails as soon as a process has ended unasked or the checkpoint has fallen.
 pub(super) struct Pipeline<'a> {
     pub(super) servers: &'a mut Servers,
-    /// `None` between `kill_cdc` and `start_cdc`.
-    cdc: Option<Process>,
-    cdc_command: Command,
-    cdc_log: PathBuf,
+    pub(super) cdc: Cdc,
+    /// They fall during the waits.
+    pub(super) strikes: Strikes,
     testbed: Testbed,
-    checkpoint: Checkpoint,
+    tally: &'a Tally,
 }
 
 impl<'a> Pipeline<'a> {
     /// Returns once the changefeed has fixed its start, so it must deliver whatever follows.
-    pub(super) async fn start(servers: &'a mut Servers, setup: Setup<'_>) -> Result<Self> {
-        let Setup { binaries, dir, chaos, zone } = setup;
+    pub(super) async fn start(servers: &'a mut Servers, setup: Setup<'a>) -> Result<Self> {
+        let Setup { binaries, dir, chaos, tally, zone, sink_parameters, .. } = setup;
         let testbed = Testbed::start(&binaries.testbed, servers, chaos, dir).await?;
-
-        let (config, data_dir) = (dir.join("changefeed.toml"), dir.join("data"));
-        fs::write(&config, "force-replicate = true\n")?;
-        let mut sink_uri = servers.downstream.url();
-        sink_uri.extend(zone.map(|zone| format!("?time-zone={zone}")));
-        let mut cdc_command = Command::new(&binaries.cdc);
-        cdc_command.args(["run", "--pd", testbed.pd_url(), "--sink-uri", &sink_uri]);
-        cdc_command.args(["--tz", zone.unwrap_or("UTC"), "--checkpoint-interval", "20ms"]);
-        cdc_command.arg("--config").arg(config).arg("--data-dir").arg(&data_dir);
-
-        let (cdc_log, checkpoint) = (dir.join("cdc.log"), Checkpoint::in_dir(&data_dir));
-        let mut pipeline = Self { servers, cdc: None, cdc_command, cdc_log, testbed, checkpoint };
-        pipeline.start_cdc()?;
-        pipeline.wait("the changefeed to start", async |this| Ok(this.checkpoint.ts())).await?;
+        let zone_parameter = zone.map(|zone| format!("time-zone={zone}"));
+        let parameters: Vec<_> = zone_parameter.as_deref().into_iter().chain(sink_parameters).collect();
+        let sink_uri = format!("{}?{}", servers.downstream.url(), parameters.join("&"));
+        let mut cdc = Cdc::new(&binaries.cdc, testbed.pd_url(), &sink_uri, zone.unwrap_or("UTC"), dir)?;
+        cdc.start()?;
+        let mut pipeline = Self { servers, cdc, strikes: Strikes::default(), testbed, tally };
+        pipeline.wait("the changefeed to start", async |this| Ok(this.cdc.checkpoint())).await?;
         Ok(pipeline)
-    }
-
-    pub(super) fn start_cdc(&mut self) -> Result<()> {
-        self.cdc = Some(Process::spawn("cdc", &mut self.cdc_command, &self.cdc_log)?);
-        Ok(())
-    }
-
-    /// Keeps `cdc` from taking another step before `kill_cdc`.
-    pub(super) fn freeze_cdc(&mut self) -> Result<()> {
-        self.cdc.as_mut().context("cdc is not running")?.freeze()
-    }
-
-    /// Sends SIGKILL. Returns the checkpoint that `cdc` left behind.
-    pub(super) fn kill_cdc(&mut self) -> Result<u64> {
-        self.check()?;
-        self.cdc = None;
-        self.check()?;
-        self.checkpoint.ts().context("cdc saved no checkpoint")
     }
 
     /// Fails if a process has ended unasked or the checkpoint has fallen.
@@ -83,8 +62,7 @@ impl<'a> Pipeline<'a> {
         // Upstream first: a death there is the cause of any below it.
         self.servers.check_alive()?;
         self.testbed.poll()?;
-        self.cdc.as_mut().map_or(Ok(()), Process::check_alive)?;
-        self.checkpoint.poll()
+        self.cdc.check()
     }
 
     /// Polls `probe` until it finds something.
@@ -96,6 +74,7 @@ impl<'a> Pipeline<'a> {
         let deadline = Deadline::after(WAIT_LIMIT);
         loop {
             self.check()?;
+            self.strikes.poll(&mut self.cdc, &mut self.servers.downstream, self.tally).await?;
             if let Some(found) = probe(self).await? {
                 return Ok(found);
             }
@@ -114,7 +93,7 @@ impl<'a> Pipeline<'a> {
         let end = self.servers.binlog_end().await?;
         let ts = self.follow_to(&end).await?;
         let awaited = format!("the checkpoint to reach {ts}");
-        self.wait(&awaited, async |this| Ok((this.checkpoint.ts() >= Some(ts)).then_some(()))).await
+        self.wait(&awaited, async |this| Ok((this.cdc.checkpoint() >= Some(ts)).then_some(()))).await
     }
 
     /// Catches up and compares once, since the checkpoint promises that the downstream is complete.
@@ -124,16 +103,28 @@ impl<'a> Pipeline<'a> {
         self.servers.compare(|_| true).await
     }
 
-    /// Expects `cdc` to stop cleanly on SIGTERM.
+    pub(super) async fn pause(&mut self, length: Duration) -> Result<()> {
+        let end = Instant::now() + length;
+        self.wait("a pause to end", async |_| Ok((Instant::now() >= end).then_some(()))).await
+    }
+
+    /// Keeps the downstream from being crashed until it has all that the source has committed so far.
+    pub(super) async fn forbid_crashes_until_applied(&mut self) -> Result<()> {
+        self.strikes.no_crash_before = u64::MAX;
+        let end = self.servers.binlog_end().await?;
+        self.strikes.no_crash_before = self.follow_to(&end).await?;
+        Ok(())
+    }
+
+    /// Expects `cdc` and the testbed to stop cleanly on SIGTERM, and counts the testbed's faults.
     pub(super) async fn stop(mut self) -> Result<()> {
         self.check()?;
-        self.cdc.take().context("cdc is not running")?.terminate(WAIT_LIMIT).await?;
-        self.check()
+        self.cdc.stop().await?;
+        self.check()?;
+        self.testbed.stop(self.tally).await
     }
 
     fn state(&self) -> String {
-        let cdc = self.cdc.as_ref().map(Process::log_tail).unwrap_or_default();
-        let testbed = self.testbed.process.log_tail();
-        format!("the checkpoint is {:?}\n{testbed}\n{cdc}", self.checkpoint.ts())
+        format!("{}\n{}", self.cdc.state(), self.testbed.process.log_tail())
     }
 }

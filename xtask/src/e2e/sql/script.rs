@@ -51,6 +51,14 @@ impl Statement {
         }
     }
 
+    pub(super) fn is_ddl(&self) -> bool {
+        self.words.first().is_some_and(|word| ["CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE"].contains(&&**word))
+    }
+
+    pub(super) fn is_about_a_database(&self) -> bool {
+        self.words.get(1).is_some_and(|word| word == "DATABASE" || word == "SCHEMA")
+    }
+
     pub(super) fn may_change_dialect(&self) -> bool {
         self.words.first().is_some_and(|word| word == "SET")
     }

@@ -13,6 +13,19 @@ use crate::e2e::mysql::{Mysql, Options, Server};
 use crate::e2e::process::Deadline;
 
 const SESSION_LIMIT: Duration = Duration::from_secs(60);
+/// A commit is handed to the operating system before it is confirmed.
+const SURVIVES_SIGKILL: [&str; 2] = ["--innodb-flush-log-at-trx-commit=2", "--innodb-doublewrite=ON"];
+/// A table's key is a unique index of stored columns that cannot be NULL.
+const KEYLESS_TABLES: &str = "
+    SELECT table_schema, table_name FROM information_schema.tables
+    WHERE table_type = 'BASE TABLE' AND table_schema NOT IN ('mysql', 'sys', 'performance_schema')
+    EXCEPT
+    SELECT table_schema, table_name
+    FROM information_schema.statistics
+    LEFT JOIN information_schema.columns USING (table_schema, table_name, column_name)
+    WHERE non_unique = 0 AND table_schema NOT IN ('mysql', 'sys', 'performance_schema')
+    GROUP BY table_schema, table_name, index_name
+    HAVING COUNT(*) = SUM(is_nullable = 'NO' AND extra NOT LIKE 'VIRTUAL%')";
 
 /// A place in the source's binlog. File names sort by age.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,10 +43,11 @@ pub(super) struct Servers {
 
 impl Servers {
     pub(super) async fn start(mysql: &Mysql) -> Result<Self> {
+        let flags = SURVIVES_SIGKILL.map(str::to_owned).into();
         let (source, shadow, downstream) = tokio::try_join!(
             mysql.start("source", Options { binlog: true, ..Options::default() }),
             mysql.start("shadow", Options::default()),
-            mysql.start("downstream", Options::default()),
+            mysql.start("downstream", Options { flags, ..Options::default() }),
         )?;
         Ok(Self { source, shadow, downstream })
     }
@@ -57,6 +71,13 @@ impl Servers {
         status
             .and_then(|row| Some(BinlogPosition { file: row.get(0)?, offset: row.get(1)? }))
             .context("the source has no binlog")
+    }
+
+    /// Names a table of the source that has nothing to tell its rows apart by, if there is one.
+    pub(super) async fn keyless_table(&self) -> Result<Option<String>> {
+        let mut conn = self.source.connect().await?;
+        let found: Option<(String, String)> = conn.query_first(KEYLESS_TABLES).await?;
+        Ok(found.map(|(database, table)| format!("{}.{}", quote(&database), quote(&table))))
     }
 
     /// Fails unless the `wanted` databases are equal in the source and the downstream. Returns the

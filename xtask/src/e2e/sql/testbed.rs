@@ -1,7 +1,7 @@
 //! `testbed serve --follow`, and how far it has come.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -9,9 +9,12 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::servers::{BinlogPosition, Servers};
+use super::tally::Tally;
 use crate::e2e::process::{Deadline, Process};
 
 const START_LIMIT: Duration = Duration::from_secs(60);
+/// Four times the default pace of faults, to go with resolved timestamps that come forty times as often.
+const CHAOS_TICK: &str = "25ms";
 
 pub(super) struct Testbed {
     pub(super) process: Process,
@@ -27,7 +30,9 @@ impl Testbed {
         let mut command = Command::new(binary);
         command.args(["serve", "--addr", "127.0.0.1:0", "--resolved-ts-interval", "25ms"]);
         command.args(["--follow", &servers.source.url(), "--shadow", &servers.shadow.url()]);
-        command.args(chaos.map(|seed| format!("--chaos={seed}")));
+        if let Some(seed) = chaos {
+            command.args(["--chaos", &seed.to_string(), "--chaos-tick", CHAOS_TICK]);
+        }
         let (stdout, log) = (dir.join("testbed.out"), dir.join("testbed.log"));
         let mut testbed = Self {
             process: Process::spawn_with_stdout("testbed", &mut command, &stdout, &log)?,
@@ -51,6 +56,18 @@ impl Testbed {
     /// A timestamp that covers everything logged before `position`, once the testbed has it all.
     pub(super) fn ts_covering(&self, position: &BinlogPosition) -> Option<u64> {
         self.followed.as_ref().filter(|(followed, _)| followed >= position).map(|&(_, ts)| ts)
+    }
+
+    /// Ends it, and adds up the faults that it reports.
+    pub(super) async fn stop(mut self, tally: &Tally) -> Result<()> {
+        self.process.terminate(START_LIMIT).await?;
+        self.stdout.read_to_string(&mut self.line)?;
+        for field in self.line.lines().filter_map(|line| line.strip_prefix("chaos ")).flat_map(str::split_whitespace) {
+            let count = field.split_once('=').and_then(|(kind, count)| Some((kind, count.parse().ok()?)));
+            let (kind, count) = count.with_context(|| format!("the testbed printed {field:?}"))?;
+            tally.add(kind, count);
+        }
+        Ok(())
     }
 
     /// Takes in what the testbed has printed. Fails if it has ended.

@@ -1,0 +1,92 @@
+//! `cdc run` with one changefeed, through any number of lives on one data directory.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::checkpoint::Checkpoint;
+use super::process::Process;
+
+const STOP_LIMIT: Duration = Duration::from_secs(90);
+
+pub(super) struct Cdc {
+    /// These two take effect at the next start.
+    pub(super) arguments: Vec<String>,
+    pub(super) checkpoint_interval: &'static str,
+    binary: PathBuf,
+    dir: PathBuf,
+    /// `None` between `kill` and `start`.
+    process: Option<Process>,
+    checkpoint: Checkpoint,
+}
+
+impl Cdc {
+    /// Does not start it. `dir` receives the log, the settings and the data directory.
+    pub(super) fn new(binary: &Path, pd_url: &str, sink_uri: &str, zone: &str, dir: &Path) -> Result<Self> {
+        fs::write(dir.join("changefeed.toml"), "force-replicate = true\n")?;
+        Ok(Self {
+            arguments: ["--pd", pd_url, "--sink-uri", sink_uri, "--tz", zone].map(str::to_owned).into(),
+            checkpoint_interval: "20ms",
+            binary: binary.to_owned(),
+            dir: dir.to_owned(),
+            process: None,
+            checkpoint: Checkpoint::in_dir(&dir.join("data")),
+        })
+    }
+
+    pub(super) fn start(&mut self) -> Result<()> {
+        let mut command = Command::new(&self.binary);
+        command.arg("run").args(&self.arguments).args(["--checkpoint-interval", self.checkpoint_interval]);
+        command.arg("--config").arg(self.dir.join("changefeed.toml")).arg("--data-dir").arg(self.dir.join("data"));
+        self.process = Some(Process::spawn("cdc", &mut command, &self.log_file())?);
+        Ok(())
+    }
+
+    /// Keeps it from taking another step before `kill`.
+    pub(super) fn freeze(&mut self) -> Result<()> {
+        self.process.as_mut().context("cdc is not running")?.freeze()
+    }
+
+    /// Sends SIGKILL. Returns the checkpoint that it left behind.
+    pub(super) fn kill(&mut self) -> Result<u64> {
+        self.check()?;
+        self.process = None;
+        self.check()?;
+        self.checkpoint().context("cdc saved no checkpoint")
+    }
+
+    /// Expects it to stop cleanly on SIGTERM.
+    pub(super) async fn stop(&mut self) -> Result<()> {
+        self.process.take().context("cdc is not running")?.terminate(STOP_LIMIT).await?;
+        self.check()
+    }
+
+    /// Fails if it has ended unasked or its checkpoint has fallen.
+    pub(super) fn check(&mut self) -> Result<()> {
+        self.process.as_mut().map_or(Ok(()), Process::check_alive)?;
+        self.checkpoint.poll()
+    }
+
+    /// As of the last check. `None` until the changefeed has fixed its start.
+    pub(super) fn checkpoint(&self) -> Option<u64> {
+        self.checkpoint.ts()
+    }
+
+    /// Of all its lives.
+    pub(super) fn log(&self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&fs::read(self.log_file())?).into())
+    }
+
+    /// What to show when it does not get on.
+    pub(super) fn state(&self) -> String {
+        let tail = self.process.as_ref().map(Process::log_tail).unwrap_or_default();
+        format!("the checkpoint is {:?}\n{tail}", self.checkpoint())
+    }
+
+    fn log_file(&self) -> PathBuf {
+        self.dir.join("cdc.log")
+    }
+}

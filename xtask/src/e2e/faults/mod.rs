@@ -1,0 +1,58 @@
+//! The `faults` suite: `cdc run` between a testbed in this process and MySQL, run into one fault at a time.
+
+mod downstream;
+mod rig;
+mod upstream;
+
+use std::time::Instant;
+
+use anyhow::Result;
+use futures::future::LocalBoxFuture;
+use futures::stream::{FuturesUnordered, StreamExt};
+use tempfile::TempDir;
+
+use self::rig::Rig;
+use super::Args;
+use super::mysql::Mysql;
+use crate::report::Report;
+
+type Case = for<'a> fn(&'a mut Rig) -> LocalBoxFuture<'a, Result<()>>;
+
+macro_rules! cases {
+    ($($module:ident::$case:ident),* $(,)?) => {
+        &[$((concat!("faults/", stringify!($case)), |rig| Box::pin($module::$case(rig)))),*]
+    };
+}
+
+const CASES: &[(&str, Case)] = cases![
+    downstream::long_ddl_is_named_runs_once_and_holds_up_only_its_table,
+    downstream::blocked_row_write_is_named_and_lands_once,
+    downstream::downstream_that_is_down_is_named_and_waited_for,
+    downstream::restart_at_a_stalled_barrier_repeats_no_earlier_row,
+    upstream::silent_region_is_named_and_subscribed_again,
+    upstream::live_lock_is_named_and_left_alone,
+    upstream::start_ts_is_either_held_against_gc_or_refused,
+    upstream::column_that_a_row_lacks_reads_as_the_default_it_was_added_with,
+];
+
+/// The cases spend their time waiting, so all run at once.
+pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Result<()> {
+    let cases: Vec<_> = CASES.iter().filter(|(name, _)| args.selects(name)).collect();
+    if cases.is_empty() {
+        return Ok(());
+    }
+    let binaries = &args.binaries().await?;
+    let run = async |&(name, case): &(&'static str, Case)| {
+        let (started, dir) = (Instant::now(), TempDir::with_prefix("tiderace-e2e-")?);
+        let outcome = async { case(&mut Rig::new(mysql, &binaries.cdc, dir.path()).await?).await }.await;
+        anyhow::Ok((name, outcome.map(|()| started.elapsed()), dir))
+    };
+    let mut running: FuturesUnordered<_> = cases.into_iter().map(run).collect();
+    while let Some(ended) = running.next().await {
+        match ended? {
+            (name, Ok(elapsed), _) => report.pass(format_args!("{name} ({elapsed:.1?})")),
+            (name, Err(error), dir) => report.fail(name, format_args!("{error:#}\nlogs: {}", dir.keep().display())),
+        }
+    }
+    Ok(())
+}

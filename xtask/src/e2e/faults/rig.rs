@@ -1,0 +1,136 @@
+//! A cluster, a downstream and the changefeed between them, with tables of the database `d`.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use mysql_async::Conn;
+use mysql_async::prelude::Queryable;
+use tiderace_common::Ts;
+use tiderace_testbed::cluster::{Cluster, ClusterOptions};
+use tiderace_testbed::tidb::{Column, Ddl, Table, TableName, Tidb, TidbOptions, Transaction};
+
+use crate::e2e::cdc::Cdc;
+use crate::e2e::mysql::{Mysql, Options, Server};
+use crate::e2e::process::Deadline;
+
+const WAIT_LIMIT: Duration = Duration::from_secs(120);
+/// Short, so that a case can outlast them all.
+const SINK_TIMEOUTS: &str = "read-timeout=3s&write-timeout=3s&async-ddl-timeout=3s";
+
+pub(super) struct Rig {
+    pub(super) cdc: Cdc,
+    pub(super) cluster: Cluster,
+    pub(super) tidb: Tidb,
+    pub(super) downstream: Server,
+}
+
+pub(super) fn name(table: &str) -> TableName {
+    TableName::new("d", table)
+}
+
+impl Rig {
+    /// `cdc` is not running yet.
+    pub(super) async fn new(mysql: &Mysql, cdc: &Path, dir: &Path) -> Result<Self> {
+        let downstream = mysql.start("downstream", Options::default()).await?;
+        let options = ClusterOptions { resolved_ts_interval: Duration::from_millis(50), ..ClusterOptions::default() };
+        let cluster = Cluster::start(options).await?;
+        let tidb = Tidb::bootstrap(cluster.clone(), TidbOptions { split_every: 1, ..TidbOptions::default() }).await?;
+        let cdc = Cdc::new(cdc, &cluster.pd_url(), &format!("{}?{SINK_TIMEOUTS}", downstream.url()), "UTC", dir)?;
+        Ok(Self { cdc, cluster, tidb, downstream })
+    }
+
+    /// Starts the changefeed, and creates the database.
+    pub(super) async fn start(&mut self) -> Result<()> {
+        self.cdc.start()?;
+        self.wait("the changefeed to start", async |this| Ok(this.cdc.checkpoint().is_some())).await?;
+        self.tidb.create_database("d").await?;
+        Ok(())
+    }
+
+    /// Creates `table (id INT PRIMARY KEY)`.
+    pub(super) async fn create(&self, table: &str) -> Result<Ts> {
+        let definition = Table::new(vec![Column::new("id", "int")?]).with_primary_key(&["id"]);
+        let text = format!("CREATE TABLE {table} (id INT PRIMARY KEY)");
+        Ok(self.tidb.execute(text.as_str(), Ddl::CreateTable(name(table), definition)).await?)
+    }
+
+    /// Creates `table (id INT)`, in which a row that is written twice shows.
+    pub(super) async fn create_keyless(&self, table: &str) -> Result<Ts> {
+        let ddl = Ddl::CreateTable(name(table), Table::new(vec![Column::new("id", "int")?]));
+        Ok(self.tidb.execute(format!("CREATE TABLE {table} (id INT)").as_str(), ddl).await?)
+    }
+
+    pub(super) async fn insert(&self, table: &str, id: i64) -> Result<Ts> {
+        Ok(self.tidb.commit(Transaction::default().insert(&name(table), vec![id.into()])).await?)
+    }
+
+    /// Polls until `probe` holds. Fails as soon as `cdc` has ended unasked.
+    pub(super) async fn wait(
+        &mut self,
+        awaited: &str,
+        mut probe: impl AsyncFnMut(&Self) -> Result<bool>,
+    ) -> Result<()> {
+        let deadline = Deadline::after(WAIT_LIMIT);
+        loop {
+            self.cdc.check()?;
+            if probe(self).await? {
+                return Ok(());
+            }
+            deadline.tick(|| format!("{awaited}\n{}", self.cdc.state())).await?;
+        }
+    }
+
+    pub(super) async fn catch_up(&mut self) -> Result<()> {
+        let now = self.cluster.now();
+        self.wait("the checkpoint to catch up", async |this| Ok(this.cdc.checkpoint() >= Some(now.0))).await
+    }
+
+    /// Waits until the log says that the changefeed has been stalled for `seconds` or more by something with `words`.
+    pub(super) async fn stalled_by(&mut self, words: &str, seconds: u64) -> Result<()> {
+        let says_so = |line: &str| {
+            let (waited, what) = line.split_once("stalled: waiting ")?.1.split_once("s for ")?;
+            (waited.parse::<u64>().ok()? >= seconds && what.contains(words)).then_some(())
+        };
+        let awaited = format!("a stall of {seconds}s to be blamed on {words:?}");
+        self.wait(&awaited, async |this| Ok(this.cdc.log()?.lines().find_map(says_so).is_some())).await
+    }
+
+    /// Fails if the checkpoint claims `ts`.
+    pub(super) fn expect_checkpoint_below(&mut self, ts: Ts) -> Result<()> {
+        self.cdc.check()?;
+        ensure!(self.cdc.checkpoint() < Some(ts.0), "the checkpoint has passed {ts}, which is not written");
+        Ok(())
+    }
+
+    /// A downstream session that has run `statements`, and holds their locks until it is dropped.
+    pub(super) async fn hold(&self, statements: &str) -> Result<Conn> {
+        let mut session = self.downstream.connect().await?;
+        session.query_drop(statements).await?;
+        Ok(session)
+    }
+
+    /// The one value that a query gives downstream.
+    pub(super) async fn value(&self, query: &str) -> Result<String> {
+        let value: Option<Option<String>> = self.downstream.connect().await?.query_first(query).await?;
+        Ok(value.with_context(|| format!("{query} gives no row"))?.unwrap_or_default())
+    }
+
+    pub(super) async fn expect(&self, query: &str, expected: &str) -> Result<()> {
+        let found = self.value(query).await?;
+        ensure!(found == expected, "{query} gives {found:?} instead of {expected:?}");
+        Ok(())
+    }
+
+    /// `expected` is in order and separated by commas.
+    pub(super) async fn expect_ids(&self, table: &str, expected: &str) -> Result<()> {
+        self.expect(&format!("SELECT GROUP_CONCAT(id ORDER BY id) FROM d.{table}"), expected).await
+    }
+
+    /// Waits for a row, and for its table, without relying on the checkpoint.
+    pub(super) async fn await_row(&mut self, table: &str, id: i64) -> Result<()> {
+        let query = format!("SELECT 1 FROM d.{table} WHERE id = {id}");
+        let mut session = self.downstream.connect().await?;
+        self.wait(&query, async |_| Ok(matches!(session.query_first(&query).await, Ok(Some(1_u8))))).await
+    }
+}
