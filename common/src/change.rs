@@ -53,6 +53,11 @@ impl RawChange {
         }
     }
 
+    /// The encoded row before and after the write, where there is one.
+    pub fn images(&self) -> (Option<&[u8]>, Option<&[u8]>) {
+        [&self.old_value, &self.value].map(|image| (!image.is_empty()).then_some(&image[..])).into()
+    }
+
     /// Where the change sorts. The result shares the change's buffer.
     pub fn sort_key(&self) -> ChangeKey {
         ChangeKey { commit_ts: self.commit_ts, start_ts: self.start_ts, kind: self.kind(), key: self.key.clone() }

@@ -76,6 +76,12 @@ pub(crate) fn classify(action: A) -> (Shape, Reach) {
     }
 }
 
+/// Whether `job` can have changed anything. One that found nothing to do ends with no schema version. So do a cluster's
+/// flashback and a restore's refresh, which never fill in their `binlog`, and so may an action that we do not know.
+pub(crate) fn may_have_effect(job: &Job) -> bool {
+    job.binlog.schema_version != 0 || matches!(classify(job.action).0, Shape::Reread | Shape::Unknown)
+}
+
 /// The part of the catalog that has to be read from the upstream to learn what `job` did.
 pub(crate) fn reread(job: &Job) -> Option<Extent> {
     let schema = job.binlog.db_info.as_ref().map(|info| info.id);
@@ -83,7 +89,7 @@ pub(crate) fn reread(job: &Job) -> Option<Extent> {
         (_, A::FLASHBACK_CLUSTER) => Some(Extent::Cluster),
         (_, A::REFRESH_META) if job.table_id.0 != 0 => Some(Extent::Table(job.schema_id, job.table_id)),
         (Shape::Reread, _) => Some(Extent::Schema(schema.unwrap_or(job.schema_id))),
-        (Shape::Unknown, _) if job.table_id.0 == 0 => schema.map(Extent::Schema),
+        (Shape::Unknown, _) if job.table_id.0 == 0 => Some(Extent::Schema(schema.unwrap_or(job.schema_id))),
         _ => None,
     }
 }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHasher};
 use tiderace_common::schema::{TableKind, TableName, TableSchema};
-use tiderace_common::{SchemaId, TableFilter, TableId};
+use tiderace_common::{Result, SchemaId, TableFilter, TableId};
 
 use crate::effect::Change;
-use crate::snapshot::Meta;
+use crate::snapshot::{Meta, corrupt};
 use crate::text::same_name;
 
 pub(crate) type Table = Arc<TableSchema>;
@@ -36,6 +36,14 @@ pub(crate) struct Catalog {
 /// Whether any changefeed could replicate `table`. The catalog holds no others.
 pub(crate) fn is_tracked(table: &TableSchema) -> bool {
     table.kind() != TableKind::Sequence && !table.is_temporary() && !TableFilter::is_system_schema(&table.name().schema)
+}
+
+/// TiDB's ids are positive. A missing one reads as 0, which would be taken for the trigger.
+pub(crate) fn check_ids(table: &TableSchema) -> Result<()> {
+    match table.physical_ids().iter().copied().chain([table.id()]).find(|id| *id <= TableId::TRIGGER) {
+        Some(id) => Err(corrupt(format_args!("table {} has the id {id}", table.name()))),
+        None => Ok(()),
+    }
 }
 
 fn name_key(schema: SchemaId, table: &str) -> NameKey {

@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use tiderace_common::codec::{Handle, Key};
 use tiderace_common::job::{JOB_META_COLUMN, JOB_TABLE, Job, job_meta};
 use tiderace_common::{
     ChangeConsumer, ChangeFeed, ChangeSource, Error, RawChange, Result, Span, Subscription, SubscriptionId, Ts,
 };
 use tokio::sync::Notify;
 
+use crate::action::may_have_effect;
 use crate::retry::retry;
 use crate::snapshot::corrupt;
 
@@ -94,18 +96,27 @@ fn finished(change: &RawChange) -> Result<Option<Box<Finished>>> {
         return Ok(None);
     }
     let job = Job::parse_done(job_meta(&change.value, JOB_META_COLUMN).map_err(corrupt)?)?;
-    let job = job.filter(|job| job.binlog.schema_version != 0);
+    let job = job.filter(may_have_effect);
     Ok(job.map(|job| Box::new(Finished { commit_ts: change.commit_ts, start_ts: change.start_ts, job })))
+}
+
+/// The key of a job's row is its id, so even a job that cannot be read has a name.
+fn describe(RawChange { key, commit_ts, .. }: &RawChange) -> String {
+    let job = match Key::decode(key) {
+        Ok(Key::Record(_, Handle::Int(id))) => format!("DDL job {id}"),
+        _ => "a DDL job".to_owned(),
+    };
+    format!("the row of {job} with key {key:x}, committed at {commit_ts}")
 }
 
 #[async_trait]
 impl ChangeConsumer for Inbox {
     async fn changes(&self, changes: Vec<(SubscriptionId, RawChange)>) {
         for (_, change) in changes {
-            let (RawChange { commit_ts, key, .. }, Some(job)) = (&change, finished(&change).transpose()) else {
+            let (RawChange { commit_ts, .. }, Some(job)) = (&change, finished(&change).transpose()) else {
                 continue;
             };
-            let job = job.map_err(|error| error.context(format_args!("DDL job row {key:x} committed at {commit_ts}")));
+            let job = job.map_err(|error| error.context(describe(&change)));
             let (version, id) = job.as_ref().map_or((0, 0), |done| (done.job.binlog.schema_version, done.job.id));
             let mut state = self.state.lock();
             // At or below the resolved ts it can only be a repeat.

@@ -6,12 +6,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::try_join_all;
 use parking_lot::{Mutex, MutexGuard};
-use tiderace_common::codec::{database_key, databases_range, table_key, tables_range};
+use tiderace_common::codec::{Key, database_key, databases_range, table_key, tables_range};
 use tiderace_common::job::{JOB_META_COLUMN, JOB_TABLE, Job, JobState, job_meta};
 use tiderace_common::schema::{DbInfo, LayoutCache, TableInfo, TableSchema};
 use tiderace_common::{Error, ErrorKind, KeyRange, Result, SchemaId, SnapshotReader, Span, TableFilter, TableId, Ts};
 
-use crate::catalog::{Table, is_tracked};
+use crate::catalog::{Table, check_ids, is_tracked};
 use crate::retry::retry;
 
 /// TiKV has no limit in bytes, and one table's document can be large.
@@ -88,6 +88,7 @@ impl MetaReader {
                 return Ok(None);
             }
             let table = TableSchema::new(schema, name.clone(), &info, at, &mut self.layouts())?;
+            check_ids(&table)?;
             Ok(is_tracked(&table).then(|| Arc::new(table)))
         });
         tables.await
@@ -99,7 +100,7 @@ impl MetaReader {
             let page = retry(self.page_timeout, || self.snapshots.scan(range.clone(), at, PAGE)).await;
             let page = page.map_err(|error| error.context(format_args!("cannot read the schema at {at}")))?;
             for (key, value) in &page {
-                let item = read(value).map_err(|error| error.context(format_args!("meta key {key:x} at {at}")));
+                let item = read(value).map_err(|error| error.context(describe(key, at)));
                 found.extend(item?);
             }
             match page.last() {
@@ -108,6 +109,17 @@ impl MetaReader {
             }
         }
     }
+}
+
+/// A document that cannot be read has no name, but its key holds its ids.
+fn describe(key: &Bytes, at: Ts) -> String {
+    let decoded = Key::decode(key).ok();
+    let object = match decoded.map(|key| (key.as_table(), key.as_database())).unwrap_or_default() {
+        (Some((schema, table)), _) => format!("table {table} in database {schema}"),
+        (_, Some(schema)) => format!("database {schema}"),
+        _ => "an object".to_owned(),
+    };
+    format!("the definition of {object} with key {key:x}, read at {at}")
 }
 
 fn only(key: Vec<u8>) -> KeyRange {

@@ -15,4 +15,6 @@ mod stdout;
 mod uri;
 
 pub use config::{SinkConfig, SinkContext};
+#[cfg(feature = "mysql")]
+pub use mysql::mysql_requests;
 pub use settings::{MysqlSettings, SinkSettings};

@@ -22,6 +22,41 @@ pub fn encode_row(columns: &[(i64, Value<'_>)]) -> Vec<u8> {
     row
 }
 
+/// The same row in format 1.
+pub fn encode_row_v1(columns: &[(i64, Value<'_>)]) -> Vec<u8> {
+    if columns.is_empty() {
+        return vec![0];
+    }
+    columns.iter().flat_map(|&(id, value)| [encode_datum(Value::Int(id)), encode_datum(value)]).flatten().collect()
+}
+
+/// A value as rows of format 1 hold it.
+pub fn encode_datum(value: Value<'_>) -> Vec<u8> {
+    let unsigned = |flag: u8, mut number: u64| {
+        let mut datum = vec![flag];
+        while number >= 0x80 {
+            datum.push(number as u8 | 0x80);
+            number >>= 7;
+        }
+        datum.push(number as u8);
+        datum
+    };
+    let signed = |flag, number: i64| unsigned(flag, (number << 1 ^ number >> 63) as u64);
+    let flagged = |flag: u8| [vec![flag], encode_value(value)].concat();
+    match value {
+        Value::Null => flagged(0),
+        Value::Int(number) => signed(8, number),
+        Value::Time(time) => signed(8, time.nanoseconds),
+        Value::UInt(n) | Value::Enum(n) | Value::Set(n) | Value::Bit(n) => unsigned(9, n),
+        Value::Date(time) | Value::DateTime(time) | Value::Timestamp(time) => unsigned(9, time.packed()),
+        Value::Text(bytes) | Value::Binary(bytes) => [&signed(2, bytes.len() as i64), bytes].concat(),
+        Value::Float(_) | Value::Double(_) => flagged(5),
+        Value::Decimal(_) => flagged(6),
+        Value::Json(_) => flagged(10),
+        Value::Vector(_) => flagged(20),
+    }
+}
+
 /// `row` with a version 2 checksum. Give another row's `key` to get one that does not match.
 pub fn with_checksum(mut row: Vec<u8>, key: &[u8]) -> Vec<u8> {
     row[1] |= 0x02;

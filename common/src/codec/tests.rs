@@ -1,8 +1,9 @@
 use jiff::tz::TimeZone;
 use proptest::prelude::*;
 
-use super::mock::{encode_row, with_checksum};
+use super::mock::{encode_datum, encode_row, with_checksum};
 use super::*;
+use crate::mock::{Sample, row_texts};
 use crate::rows::RowBatch;
 use crate::schema::TableBuilder;
 use crate::value::{OwnedValue, Value};
@@ -24,13 +25,7 @@ fn decoded(table: &TableBuilder, key: &[u8], value: &[u8]) -> Result<String, Dec
     let mut batch = RowBatch::new(schema.clone(), schema.id());
     // 2024-02-29 12:34:56 UTC.
     batch.push_encoded(Ts::from_parts(1_709_210_096_000, 0), Ts(1), key, None, Some(value))?;
-    let row = batch.last().unwrap().after().unwrap();
-    let text = |(value, column): (Value<'_>, _)| {
-        let mut out = if value.is_null() { b"NULL".to_vec() } else { Vec::new() };
-        value.write_text(column, &TimeZone::UTC, &mut out);
-        String::from_utf8_lossy(&out).into_owned()
-    };
-    Ok(row.iter().zip(schema.columns()).map(text).collect::<Vec<_>>().join("|"))
+    Ok(row_texts(batch.last().unwrap().after().unwrap()).join("|"))
 }
 
 #[test]
@@ -269,8 +264,50 @@ fn damaged_row_is_refused_whole_or_can_be_printed() {
     });
 }
 
+#[test]
+fn any_row_reads_back_from_both_formats_and_as_datums() {
+    let sample = Sample::every_type();
+    proptest!(seeded::cases(200), |(id: i64)| {
+        let (key, texts) = (record_key(Sample::TABLE, Handle::Int(id)), sample.texts(id, 0));
+        for format in [RowFormat::V1, RowFormat::V2] {
+            prop_assert_eq!(decoded(&sample.table, &key, &sample.stored(id, 0, format)), Ok(texts.join("|")));
+        }
+        let columns = sample.schema.columns();
+        let values: Vec<_> = columns.iter().zip(texts).flat_map(|(column, text)| OwnedValue::parse(column, text)).collect();
+        let datums: Vec<_> = values.iter().flat_map(|value| encode_datum(value.as_value())).collect();
+        prop_assert_eq!(decode_datums(columns, &datums), Ok(values));
+    });
+}
+
+#[test]
+fn damaged_row_never_passes_its_checksum() {
+    let (schema, sound) = (every_type().0.build(), with_checksum(every_type_v2(), &bytes(KEY)));
+    proptest!(seeded::cases(2000), |(value in seeded::damaged(sound.clone()))| {
+        let status = verify_checksum(schema.layout(), &bytes(KEY), &value);
+        prop_assert_eq!(matches!(status, Ok(ChecksumStatus::Valid { .. })), value == sound);
+    });
+}
+
 proptest! {
     #![proptest_config(seeded::cases(500))]
+
+    #[test]
+    fn accepted_key_is_the_only_spelling_of_its_parts(raw in damaged_key()) {
+        match Key::decode(&raw) {
+            Ok(Key::Record(table, handle)) => prop_assert_eq!(record_key(table, handle), raw.as_slice()),
+            Ok(Key::Meta(meta)) => prop_assert_eq!(meta.encode(), raw.as_slice()),
+            _ => {}
+        }
+    }
+
+    #[test]
+    fn integer_of_any_width_reads_back(number: i64, shift in 0..64_u32) {
+        let (table, number) = (table(&["n bigint", "u bigint unsigned"]), number >> shift);
+        let columns = [(1, Value::Int(number)), (2, Value::UInt(number as u64 >> shift))];
+        for row in [encode_row(&columns), mock::encode_row_v1(&columns)] {
+            prop_assert_eq!(decoded(&table, &bytes(KEY), &row), Ok(format!("{number}|{}", number as u64 >> shift)));
+        }
+    }
 
     #[test]
     fn comparable_form_keeps_bytes_and_their_order(

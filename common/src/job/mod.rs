@@ -114,7 +114,8 @@ pub struct Job {
 #[serde(default)]
 #[non_exhaustive]
 pub struct HistoryInfo {
-    /// 0 if the job changed nothing. Versions are not reliably in commit order.
+    /// 0 if the job changed nothing, and always after FLASHBACK CLUSTER or a restore's refresh. Versions are not
+    /// reliably in commit order.
     #[serde(rename = "SchemaVersion")]
     pub schema_version: i64,
     /// The database, for a job on one.

@@ -105,6 +105,15 @@ fn job_comes_out_of_either_row_format() {
     assert_eq!(Job::parse(b"{").unwrap_err().kind(), ErrorKind::Corrupt);
 }
 
+#[test]
+fn job_nests_up_to_the_limit() {
+    let nested = |depth: usize| {
+        let job = format!(r#"{{"raw_args": {}{}}}"#, "[".repeat(depth - 1), "]".repeat(depth - 1));
+        Job::parse(job.as_bytes()).map(drop).map_err(|error| error.kind())
+    };
+    assert_eq!([127, 128, 100_000].map(nested), [Ok(()), Err(ErrorKind::Corrupt), Err(ErrorKind::Corrupt)]);
+}
+
 fn any_json() -> impl Strategy<Value = Value> {
     let leaves = vec![json!(null), json!(true), json!(-1), json!(u64::MAX), json!("a"), name("n")];
     prop::sample::select(leaves)

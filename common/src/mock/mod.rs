@@ -1,11 +1,15 @@
-//! Stand-ins for the traits: `Mock*` for expectations, `Fake*` for behaviour.
+//! Stand-ins for the traits: `Mock*` for expectations, `Fake*` for behaviour. Also sample rows, and damage to them.
 
 mod change_source;
+mod damage;
 mod pd;
+mod sample;
 mod snapshot;
 
 pub use change_source::FakeChangeSource;
+pub use damage::Damage;
 pub use pd::{FakePd, SafePointSemantics};
+pub use sample::{Sample, row_texts};
 pub use snapshot::FakeSnapshot;
 
 pub use crate::traits::{

@@ -3,6 +3,9 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::*;
+use crate::codec::{Handle, RowFormat, record_key};
+use crate::mock::{Damage, Sample, row_texts};
+use crate::rows::RowBatch;
 use crate::{ErrorKind, SchemaId, TableId, Ts};
 
 fn table() -> TableBuilder {
@@ -79,4 +82,31 @@ fn layouts_are_shared_and_let_go() {
     cache.sweep();
     assert_eq!(cache.len(), 1);
     assert!(size_of::<TableSchema>() <= 80);
+}
+
+#[test]
+fn damaged_document_is_refused_or_decodes_rows_that_can_be_printed() {
+    let (documents, sample) = (Sample::documents(), Sample::every_type());
+    let rows = [vec![0], sample.stored(1, 0, RowFormat::V1), sample.stored(1, 0, RowFormat::V2)];
+    let (key, mut decoded) = (record_key(Sample::TABLE, Handle::Int(1)), 0);
+    for (seed, document) in (0..1500).zip(documents.iter().cycle()) {
+        let Ok(info) = serde_json::from_value(Damage::new(seed).json(document)) else { continue };
+        let schema = match TableSchema::new(SchemaId(1), "d", &info, Ts(1), &mut LayoutCache::new()) {
+            Ok(schema) => Arc::new(schema),
+            Err(error) => {
+                assert!(error.kind() == ErrorKind::Corrupt && error.to_string().starts_with("table `d`."), "{error}");
+                continue;
+            }
+        };
+        let width = schema.columns().len();
+        assert!(schema.layout().indexes().iter().flat_map(Index::positions).all(|at| at < width), "seed {seed}");
+        let mut batch = RowBatch::new(schema, Sample::TABLE);
+        for row in &rows {
+            if batch.push_encoded(Ts(2), Ts(1), &key, Some(row), Some(row)).is_ok() {
+                assert_eq!(row_texts(batch.last().unwrap().after().unwrap()).len(), width, "seed {seed}");
+                decoded += 1;
+            }
+        }
+    }
+    assert!(decoded > 1000, "only {decoded} rows got as far as being printed");
 }

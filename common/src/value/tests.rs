@@ -148,6 +148,17 @@ fn sound_document() -> Vec<u8> {
     json.as_bytes().into()
 }
 
+fn damaged_decimal() -> impl Strategy<Value = Vec<u8>> {
+    prop_oneof![Just("0e04810dfb38d204d2"), Just("0e047ef204c72dfb2d")]
+        .prop_flat_map(|sound| seeded::damaged(hex::decode(sound).unwrap()))
+}
+
+#[test]
+fn decimal_holds_digits_up_to_the_limit() {
+    let zero = |precision: u8| [&[precision, 0, 0x80][..], &[0; 40]].concat();
+    assert!(Decimal::from_prefix(&zero(81)).is_ok() && Decimal::from_prefix(&zero(82)).is_err());
+}
+
 proptest! {
     #![proptest_config(seeded::cases(2000))]
 
@@ -166,5 +177,46 @@ proptest! {
         let mut stored = Vec::new();
         Decimal::parse(&text, None, &mut stored).unwrap();
         prop_assert_eq!(format!("{:?}", Decimal::new(&stored).unwrap()), text);
+    }
+
+    #[test]
+    fn accepted_decimal_prints_as_a_number_that_reads_back(bytes in damaged_decimal()) {
+        if let Ok(decimal) = Decimal::from_prefix(&bytes) {
+            let (text, mut stored) = (format!("{decimal:?}"), Vec::new());
+            Decimal::parse(&text, None, &mut stored).unwrap();
+            prop_assert_eq!(format!("{:?}", Decimal::new(&stored).unwrap()), text);
+        }
+    }
+
+    #[test]
+    fn accepted_time_reads_back_and_is_valid_in_any_zone(packed: u64, shift in 0..64_u32, hours in -25..=25_i8) {
+        if let Some(time) = DateTime::from_packed(packed >> shift) {
+            prop_assert_eq!(DateTime::parse(&format!("{time:?}")), Some(time));
+            let moved = time.in_zone(&TimeZone::fixed(jiff::tz::offset(hours)));
+            prop_assert_eq!(DateTime::from_packed(moved.packed()), Some(moved));
+        }
+    }
+
+    #[test]
+    fn duration_reads_back_unless_no_column_can_hold_it(nanoseconds: i64, shift in 0..64_u32) {
+        let time = Time { nanoseconds: (nanoseconds >> shift) / 1000 * 1000 };
+        let fits = time.nanoseconds.unsigned_abs() < 839 * 3600 * 1_000_000_000;
+        prop_assert_eq!(Time::parse(&format!("{time:?}")), fits.then_some(time));
+    }
+
+    #[test]
+    fn accepted_vector_reads_back(bytes in seeded::damaged(hex::decode("020000000000c03f000020c1").unwrap())) {
+        if let Ok(vector) = Vector::from_prefix(&bytes) {
+            let mut stored = Vec::new();
+            Vector::parse(&format!("{vector:?}"), &mut stored).unwrap();
+            prop_assert_eq!(stored, vector.as_bytes());
+        }
+    }
+
+    #[test]
+    fn double_reads_back(bits: u64) {
+        let (number, mut text) = (f64::from_bits(bits), Vec::new());
+        text::float(number, 1e-15..1e15, &mut text);
+        prop_assert_eq!(str::from_utf8(&text).unwrap().parse(), Ok(if number.is_finite() { number } else { 0.0 }));
     }
 }

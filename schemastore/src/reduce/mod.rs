@@ -14,7 +14,7 @@ use tiderace_common::{DdlStatement, Result, SchemaId};
 
 pub(crate) use self::rename::rewind_renames;
 use crate::action::{ADD_FULLTEXT_INDEX, CREATE_HYBRID_INDEX, Shape, classify};
-use crate::catalog::{Catalog, Table, is_tracked};
+use crate::catalog::{Catalog, Table, check_ids, is_tracked};
 use crate::effect::{Candidate, Change, Effect, Subject};
 use crate::inbox::Finished;
 use crate::snapshot::{Meta, corrupt};
@@ -37,7 +37,10 @@ pub(crate) fn reduce(
 ) -> Result<Option<Effect>> {
     let job = &finished.job;
     let texts = Statement::split(&job.query, job.sql_mode);
-    let action = refine(job.action, texts.first());
+    let refined = |action| refine(action, texts.first());
+    // A multi-schema change is no better known than its parts.
+    let mut parts = job.sub_jobs().iter().map(|part| refined(part.action));
+    let action = parts.find(|part| classify(*part).0 == Shape::Unknown).unwrap_or_else(|| refined(job.action));
     let (shape, reach) = classify(action);
     let effect = Effect {
         commit_ts: finished.commit_ts,
@@ -65,6 +68,7 @@ pub(crate) fn reduce(
         (Shape::Unreplicated, _) => reducer.unreplicated()?,
         (Shape::Unknown | Shape::Reread, _) => reducer.unknown()?,
     }
+    reducer.effect.changes.iter().flat_map(|change| &change.after).try_for_each(|table| check_ids(table))?;
     Ok(reducer.finish())
 }
 

@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use tiderace_common::sql::SqlMode;
+use tiderace_common::sql::{SqlMode, tokenize};
 
 use super::*;
 
@@ -134,7 +134,7 @@ proptest! {
         words in prop::collection::vec(prop::sample::select(vec![
             "(", ")", ",", ".", "=", "`", "'", "\\", "é", "1", "/*!", "/*T![", "]", "/*", "*/", "--", "\n", "ADD", "KEY",
             "CHANGE", "CONSTRAINT", "CLUSTERED", "AUTO_RANDOM", "PLACEMENT POLICY", "TTL a + INTERVAL", "TTL_ENABLE",
-            "UPDATE INDEXES", "LIKE", "TO", "ON", "SELECT", "FROM",
+            "UPDATE INDEXES", "LIKE", "TO", "ON", "SELECT", "FROM", ";", "';'", "'*/;'", "`*/;`", "/*T!", "#",
         ]), 0..12),
     ) {
         let sql = format!("{head} {}", words.join(" "));
@@ -143,6 +143,19 @@ proptest! {
             statement.name_indexes(Vec::new());
             statement.qualify_view_sources("b", &sql);
         });
-        prop_assert!(rewritten.len() <= 1);
+        for text in rewritten {
+            prop_assert!(!tokenize(&text, SqlMode(0)).any(|token| token.is_symbol(';')), "{}", text);
+        }
+    }
+
+    #[test]
+    fn text_without_tidb_clauses_is_never_changed(
+        head in prop::sample::select(vec!["ALTER TABLE t ADD c", "CREATE TABLE t (c", "CREATE INDEX i ON t (c"]),
+        words in prop::collection::vec(prop::sample::select(vec![
+            "INT", "(1)", "=", "é", "KEY", "'TTL_ENABLE=1;'", "`*/`", "/* ; ' */", "-- CLUSTERED ;\n", "/*!50100 c */", "\n",
+        ]), 0..12),
+    ) {
+        let sql = format!("{head} {} )", words.join(" "));
+        prop_assert_eq!(rewrite(&sql, 0, |_| ()), [sql]);
     }
 }

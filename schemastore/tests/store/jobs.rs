@@ -89,7 +89,7 @@ async fn unreadable_job_stops_the_store_just_before_it() {
 
     let error = running.store.wait_resolved_above(Ts(119)).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Corrupt);
-    assert!(error.to_string().contains(&format!("{:x} committed at 120", broken.key)), "{error}");
+    assert!(error.to_string().contains(&format!("DDL job 6 with key {:x}, committed at 120", broken.key)), "{error}");
     assert_eq!(running.replicated(&all(), Ts(119)).await, [5]);
     assert!(running.store.blocker().await.unwrap().what.contains("committed at 120"));
 }

@@ -1,6 +1,8 @@
 //! The schema store against a fake upstream.
 #![allow(clippy::unwrap_used)]
 
+mod any_job;
+mod damaged;
 mod ddl;
 mod gc;
 mod jobs;

@@ -9,6 +9,11 @@ use tiderace_common::{Error, ErrorKind, SchemaId, SchemaStore, TableFilter, Tabl
 
 use crate::upstream::*;
 
+/// As TiDB leaves a job whose handler only sets its state to done.
+fn without_binlog(job: serde_json::Value) -> serde_json::Value {
+    with(job, "binlog", json!({"SchemaVersion": 0, "DBInfo": null, "TableInfo": null, "MultipleTableInfos": null}))
+}
+
 async fn expect_refusal(running: &Running, filter: &TableFilter, expected: &str, words: &[&str]) {
     let event = running.event(filter, 0).await.unwrap();
     assert_eq!(summary(&event), expected);
@@ -52,13 +57,21 @@ async fn rename_into_the_filter_is_refused() {
 async fn unknown_action_is_refused_only_where_it_touches_a_replicated_table() {
     let mut running = Running::with(&[table(5, "a.t")]).await;
     let unknown = job(A(199), "frobnicate t", &table(5, "a.t"));
-    for job in [unknown.clone(), with(unknown, "binlog/TableInfo", json!(null))] {
+    let parts = json!([{"type": A::ADD_COLUMN}, {"type": 199}]);
+    let within = with(job(A::MULTI_SCHEMA_CHANGE, "alter", &table(5, "a.t")), "multi_schema_info/sub_jobs", parts);
+    for job in
+        [unknown.clone(), with(unknown.clone(), "binlog/TableInfo", json!(null)), without_binlog(unknown), within]
+    {
         running.run(job).await;
         expect_refusal(&running, &all(), "[0, 5]", &["action 199", "`a`.`t`"]).await;
         assert!(running.event(&filter(&["b.*"]), 0).await.is_none());
     }
     running.run(schema_job(A(199), "frobnicate database a", 1, "a")).await;
     assert!(running.event(&all(), 0).await.is_none());
+
+    running.upstream.snapshot.delete(table_key(SchemaId(1), TableId(5)), running.now.next());
+    running.run(without_binlog(schema_job(A(199), "empty database a", 1, "a"))).await;
+    expect_refusal(&running, &all(), "[0, 5] -[5]", &["action 199", "`a`.`t`"]).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -92,12 +105,12 @@ async fn recovered_schema_is_read_from_the_upstream_however_long_that_takes() {
 async fn flashback_and_restore_reload_the_catalog() {
     let mut running = Running::with(&[table(5, "a.kept"), table(6, "a.gone")]).await;
     running.upstream.snapshot.delete(table_key(SchemaId(1), TableId(6)), Ts(110));
-    running.run(schema_job(A::FLASHBACK_CLUSTER, "flashback cluster", 0, "")).await;
+    running.run(without_binlog(schema_job(A::FLASHBACK_CLUSTER, "flashback cluster", 0, ""))).await;
     expect_refusal(&running, &all(), "[0, 5, 6] -[6]", &["flashback cluster", "`a`.`gone`, `a`.`kept`"]).await;
     assert!(running.event(&filter(&["b.*"]), 0).await.is_none());
 
     running.upstream.put_table(&table(7, "b.restored"), Ts(115));
-    running.run(with(job(A::REFRESH_META, "", &table(7, "b.restored")), "binlog/TableInfo", json!(null))).await;
+    running.run(without_binlog(job(A::REFRESH_META, "", &table(7, "b.restored")))).await;
     expect_refusal(&running, &all(), "[0] +[7]", &["`b`.`restored`"]).await;
     assert_eq!(running.replicated(&all(), running.now).await, [5, 7]);
 }

@@ -4,6 +4,7 @@
 
 mod backlog;
 mod contract;
+mod damaged;
 mod faults;
 mod model;
 mod rig;

@@ -21,6 +21,7 @@ use tiderace_common::{RowWrite, Sink};
 pub(crate) use self::config::MysqlConfig;
 use self::ddl::DdlWriter;
 use self::dml::RowWriter;
+pub use self::dml::mysql_requests;
 use self::failure::retry;
 use self::ledger::Ledger;
 use self::server::Server;

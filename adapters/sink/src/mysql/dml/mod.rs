@@ -2,6 +2,7 @@
 
 mod literal;
 mod plan;
+mod preview;
 mod render;
 mod script;
 
@@ -15,6 +16,7 @@ use tokio::time::Instant;
 
 use self::literal::Vectors;
 use self::plan::{Chain, Txn};
+pub use self::preview::mysql_requests;
 use self::render::{Renderer, Style};
 use self::script::Script;
 use super::config::MysqlConfig;
