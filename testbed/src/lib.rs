@@ -4,4 +4,5 @@ pub mod cluster;
 pub mod encode;
 pub mod follow;
 pub mod tidb;
+pub mod trace;
 pub mod workload;

@@ -2,6 +2,7 @@
 
 use std::io::{IsTerminal, Write};
 use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use clap::{Args, Parser, ValueEnum};
 use tiderace_testbed::cluster::{Cluster, ClusterOptions, GcSemantics};
 use tiderace_testbed::follow::{Follower, Progress};
 use tiderace_testbed::tidb::{Tidb, TidbOptions};
+use tiderace_testbed::trace::{self, Replay, Trace};
 use tiderace_testbed::workload::{self, WorkloadOptions};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -22,11 +24,34 @@ const REPORT_INTERVAL: Duration = Duration::from_millis(10);
 #[derive(Parser)]
 #[command(name = "testbed", version)]
 enum Command {
-    /// Serve PD and its stores until SIGINT or SIGTERM. Without --follow, run the built-in workload.
+    /// Serve PD and its stores until SIGINT or SIGTERM. Without --follow or --trace, run the built-in workload.
     ///
     /// Prints `ready URL` once PD answers. With --follow, prints `followed FILE POSITION TS` whenever it has caught
     /// up with the binlog. With --chaos, prints `chaos KIND=COUNT ...` at the end.
+    ///
+    /// With --trace, prints `start TS` first, then for each client `playing END_TS`, `played SUBSCRIPTIONS` and
+    /// `rewound`. SIGUSR1 starts a trace that has `manual_start`.
     Serve(Serve),
+    /// Receive a trace as a bare gRPC client, which only matches prewrites to commits.
+    ///
+    /// Prints `subscribed`, then `received JSON`, and stays until it is killed so that it can be measured.
+    Receive {
+        /// PD's client URL.
+        #[arg(long, value_name = "URL")]
+        pd: String,
+        /// The trace that is being served.
+        #[arg(long, value_name = "FILE")]
+        trace: PathBuf,
+    },
+    /// Check that standard input is exactly a trace, as canal-json with the TiDB extension. Prints `checked JSON`.
+    Check {
+        /// The trace that was served.
+        #[arg(long, value_name = "FILE")]
+        trace: PathBuf,
+        /// The number of changefeeds that wrote it.
+        #[arg(long, value_name = "N", default_value_t = 1)]
+        copies: u8,
+    },
 }
 
 #[derive(Args)]
@@ -40,6 +65,9 @@ struct Serve {
     /// A second, empty MySQL on which --follow replays DDL.
     #[arg(long, value_name = "MYSQL_URL", requires = "follow")]
     shadow: Option<String>,
+    /// Replay the trace that this JSON file describes, once for each client in turn.
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["follow", "chaos"])]
+    trace: Option<PathBuf>,
     /// Inject faults, chosen by this seed.
     #[arg(long, value_name = "SEED")]
     chaos: Option<u64>,
@@ -74,10 +102,15 @@ fn duration(text: &str) -> Result<Duration> {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let Command::Serve(arguments) = Command::parse();
+    let command = Command::parse();
     let logs = tracing_subscriber::fmt().with_writer(std::io::stderr);
     logs.with_ansi(std::io::stderr().is_terminal()).init();
-    match serve(arguments).await {
+    let outcome = match command {
+        Command::Serve(arguments) => serve(arguments).await,
+        Command::Receive { pd, trace } => receive(&pd, &trace).await,
+        Command::Check { trace, copies } => check(&trace, copies),
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
@@ -118,6 +151,9 @@ async fn serve(arguments: Serve) -> Result<()> {
 
 /// Fills the cluster for as long as it is polled.
 async fn write(cluster: &Cluster, arguments: &Serve) -> Result<()> {
+    if let Some(file) = &arguments.trace {
+        return replay(cluster, Trace::load(file)?, arguments.resolved_ts_interval).await;
+    }
     let tidb = Tidb::bootstrap(cluster.clone(), TidbOptions::default()).await?;
     let follower = match (&arguments.follow, &arguments.shadow) {
         (Some(source), Some(shadow)) => Some(Follower::connect(source, shadow).await?),
@@ -141,4 +177,27 @@ async fn report(mut updates: watch::Receiver<Progress>) -> Result<()> {
         writeln!(std::io::stdout(), "followed {file} {position} {ts}")?;
         tokio::time::sleep(REPORT_INTERVAL).await;
     }
+}
+
+async fn replay(cluster: &Cluster, trace: Trace, idle_interval: Duration) -> Result<()> {
+    let mut go = signal(SignalKind::user_defined1())?;
+    let (replay, mut cues) = Replay::install(cluster, trace, idle_interval).await?;
+    writeln!(std::io::stdout(), "start {}\nready {}", replay.start_ts().0, cluster.pd_url())?;
+    loop {
+        tokio::select! {
+            Some(cue) = cues.recv() => writeln!(std::io::stdout(), "{cue}")?,
+            _ = go.recv() => replay.play(),
+        }
+    }
+}
+
+async fn receive(pd_url: &str, trace: &Path) -> Result<()> {
+    let received = trace::receive(pd_url, &Trace::load(trace)?, || writeln!(std::io::stdout(), "subscribed")).await?;
+    writeln!(std::io::stdout(), "received {}", serde_json::to_string(&received)?)?;
+    std::future::pending().await
+}
+
+fn check(trace: &Path, copies: u8) -> Result<()> {
+    let checked = trace::check(&Trace::load(trace)?, copies, std::io::stdin().lock())?;
+    Ok(writeln!(std::io::stdout(), "checked {}", serde_json::to_string(&checked)?)?)
 }

@@ -1,5 +1,6 @@
 //! End-to-end suites, conformance checks and repository checks.
 
+mod bench;
 mod conformance;
 mod e2e;
 mod report;
@@ -26,6 +27,10 @@ enum Task {
     Conformance(conformance::Suite),
     /// Run the core crates on virtual time under seeded faults.
     Sim(sim::Args),
+    /// Measure the release binaries against baselines.
+    Bench(bench::Args),
+    /// Draw the results of `bench --json` as SVG.
+    Plot(bench::plot::Args),
     /// Check the layering of the crates and the text of tracked files.
     Tidy,
 }
@@ -36,6 +41,8 @@ impl Task {
             Self::E2e(args) => e2e::run(&args, report).await,
             Self::Conformance(suite) => suite.run(report),
             Self::Sim(args) => sim::run(&args, report).await,
+            Self::Bench(args) => bench::run(args).await,
+            Self::Plot(args) => bench::plot::run(&args),
             Self::Tidy => tidy::run(report).await,
         }
     }
@@ -45,14 +52,21 @@ impl Task {
 async fn main() -> ExitCode {
     let task = Task::parse();
     let mut report = Report::default();
+    let counts_checks = !matches!(task, Task::Bench(_) | Task::Plot(_));
     // A signal drops the task, and with it every process that the task started.
     let outcome = tokio::select! {
         biased;
         outcome = interrupted() => outcome,
         outcome = task.run(&mut report) => outcome,
     };
-    if let Err(error) = outcome {
-        report.fail("xtask", error);
+    match outcome {
+        Ok(()) if counts_checks => {}
+        Err(error) if counts_checks => report.fail("xtask", error),
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            return ExitCode::FAILURE;
+        }
     }
     report.finish()
 }

@@ -20,7 +20,7 @@ mod state;
 mod transaction;
 mod writer;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
@@ -34,6 +34,7 @@ pub use error::{Error, Result};
 pub use fault::RegionFault;
 pub use options::{ClusterOptions, TlsOptions};
 pub use regions::RegionInfo;
+pub(crate) use rpc::Recording;
 pub use safe_points::{GcSemantics, ServiceSafePoint};
 use state::State;
 pub use transaction::{Mutation, Transaction};
@@ -57,6 +58,7 @@ struct Shared {
     store_addrs: Vec<String>,
     stop: CancellationToken,
     tasks: TaskTracker,
+    recording: OnceLock<Weak<dyn Recording>>,
 }
 
 impl Shared {
@@ -91,6 +93,7 @@ impl Cluster {
             store_addrs: listeners.store_addrs(),
             stop: CancellationToken::new(),
             tasks: TaskTracker::new(),
+            recording: OnceLock::new(),
         });
         let stop_on_drop = Arc::new(shared.stop.clone().drop_guard());
         listeners.serve(&shared, options.tls.as_ref())?;
@@ -150,6 +153,11 @@ impl Cluster {
     /// The latest committed pairs in `range`, in key order.
     pub fn scan(&self, range: &KeyRange) -> Vec<(Bytes, Bytes)> {
         self.state().mvcc.latest_in(range)
+    }
+
+    /// Hands the change feed to `recording`, for as long as that lives. Only the first call counts.
+    pub(crate) fn serve_recording(&self, recording: Weak<dyn Recording>) {
+        self.shared.recording.get_or_init(|| recording);
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

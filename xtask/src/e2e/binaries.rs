@@ -7,13 +7,13 @@ use serde::Deserialize;
 
 use crate::workspace;
 
-pub(super) struct Binaries {
-    pub(super) cdc: PathBuf,
-    pub(super) testbed: PathBuf,
+pub(crate) struct Binaries {
+    pub(crate) cdc: PathBuf,
+    pub(crate) testbed: PathBuf,
 }
 
 impl Binaries {
-    pub(super) fn in_dir(dir: &Path) -> Result<Self> {
+    pub(crate) fn in_dir(dir: &Path) -> Result<Self> {
         let find = |name| {
             let file = std::path::absolute(dir.join(name))?;
             ensure!(file.is_file(), "{} does not exist", file.display());
@@ -23,7 +23,7 @@ impl Binaries {
     }
 
     /// Builds both, and takes cargo's word for where they are.
-    pub(super) async fn build(release: bool) -> Result<Self> {
+    pub(crate) async fn build(release: bool) -> Result<Self> {
         let mut cargo = workspace::cargo();
         cargo.args(["build", "--workspace", "--bin=cdc", "--bin=testbed"]);
         let executable = build(cargo.args(release.then_some("--release"))).await?;

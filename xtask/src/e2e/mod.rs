@@ -1,13 +1,13 @@
 //! Suites that run the product against real servers on loopback.
 
-mod binaries;
+pub(crate) mod binaries;
 mod cdc;
 mod checkpoint;
 mod faults;
 mod install;
-mod mysql;
+pub(crate) mod mysql;
 mod official_client;
-mod process;
+pub(crate) mod process;
 mod sink;
 mod sql;
 

@@ -165,6 +165,16 @@ impl Server {
         Ok(())
     }
 
+    /// Restarts the server, and keeps its data for other servers to start from.
+    pub(crate) async fn snapshot(&mut self) -> Result<Mysql> {
+        self.stop().await?;
+        let template = temporary_dir()?;
+        copy_dir(&self.dir.path().join("data"), &template.path().join("data"))?;
+        fs::remove_file(template.path().join("data/auto.cnf"))?;
+        self.restart().await?;
+        Ok(Mysql { mysqld: self.mysqld.clone(), template })
+    }
+
     fn socket(&self) -> PathBuf {
         self.dir.path().join("mysqld.sock")
     }

@@ -26,13 +26,18 @@ impl Process {
 
     /// Starts `command` with its stdout appended to `stdout` and its stderr to `log`.
     pub(crate) fn spawn_with_stdout(name: &str, command: &mut Command, stdout: &Path, log: &Path) -> Result<Self> {
-        let append = |path: &Path| {
-            let file = File::options().create(true).append(true).open(path);
-            file.with_context(|| format!("cannot write {}", path.display()))
-        };
-        command.stdin(Stdio::null()).stdout(append(stdout)?).stderr(append(log)?);
+        Self::spawn_as_wired(name, command.stdin(Stdio::null()).stdout(append(stdout)?), log)
+    }
+
+    /// Starts `command` with the stdin and stdout that it was given, and its stderr appended to `log`.
+    pub(crate) fn spawn_as_wired(name: &str, command: &mut Command, log: &Path) -> Result<Self> {
+        command.stderr(append(log)?);
         let child = command.spawn().with_context(|| format!("cannot start {}", command.get_program().display()))?;
         Ok(Self { name: name.to_owned(), child, log: log.to_owned() })
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id()
     }
 
     /// Fails with the tail of the log if the program has ended.
@@ -68,7 +73,7 @@ impl Process {
         self.signal(Signal::STOP)
     }
 
-    fn signal(&mut self, signal: Signal) -> Result<()> {
+    pub(crate) fn signal(&mut self, signal: Signal) -> Result<()> {
         // Once reaped, the pid may belong to another program.
         self.check_alive()?;
         Ok(kill_process(Pid::from_child(&self.child), signal)?)
@@ -94,6 +99,11 @@ impl Drop for Process {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+fn append(path: &Path) -> Result<File> {
+    let file = File::options().create(true).append(true).open(path);
+    file.with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Paces a polling loop and bounds it.

@@ -138,6 +138,11 @@ impl Tikv for StoreService {
             }
             let reader = reader(&request.context, request.version);
             let mut pairs = mvcc.scan(&range, reader, request.limit as usize, request.reverse);
+            let recording = self.shared.recording.get().and_then(std::sync::Weak::upgrade);
+            if let Some(recording) = recording.filter(|_| pairs.is_empty() && !request.reverse) {
+                let recorded = recording.scan(&range, request.limit as usize).into_iter();
+                pairs.extend(recorded.map(|(key, value)| kv::KvPair { key, value, ..Default::default() }));
+            }
             if request.key_only {
                 pairs.iter_mut().for_each(|pair| pair.value.clear());
             }

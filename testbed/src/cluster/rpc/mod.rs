@@ -3,6 +3,7 @@
 mod change_data;
 mod kv;
 mod pd;
+mod recording;
 mod socket;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -10,7 +11,6 @@ use std::sync::Arc;
 
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
-use tiderace_tikv::proto::cdcpb::change_data_server::ChangeDataServer;
 use tiderace_tikv::proto::pdpb::pd_server::PdServer;
 use tiderace_tikv::proto::tikvpb::tikv_server::TikvServer;
 use tokio::net::TcpListener;
@@ -18,6 +18,7 @@ use tonic::service::Routes;
 use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 use tonic::{Response, Status};
 
+pub(crate) use self::recording::Recording;
 use super::{ClusterOptions, Error, Result, Shared, TlsOptions};
 
 /// The release of PD and TiKV that the cluster reports.
@@ -117,7 +118,7 @@ impl Listeners {
         for (store, port) in (1..).zip(self.stores) {
             let service = StoreService { shared: Arc::clone(shared), store };
             let kv = TikvServer::new(service.clone()).max_decoding_message_size(usize::MAX);
-            port.serve(shared, server.clone(), Routes::new(kv).add_service(ChangeDataServer::new(service)));
+            port.serve(shared, server.clone(), Routes::new(kv).add_service(recording::ChangeFeeds(service)));
         }
         Ok(())
     }
