@@ -51,7 +51,10 @@ impl Collector {
             (Link::Opening(registration) | Link::Open(registration), _) if epoch == self.epoch => registration,
             _ => return None,
         };
-        self.silent_ticks = 0;
+        // An explanation says nothing of what was lost, so it must not put off the resend that would mend that.
+        if !matches!(event, Event::Blocked(_)) {
+            self.silent_ticks = 0;
+        }
         let expected = match event {
             Event::Unknown => return self.relink(Link::Registering),
             Event::Failed(_) | Event::Blocked(_) => return Some(event),

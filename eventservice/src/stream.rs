@@ -27,7 +27,7 @@ pub(crate) struct Stream {
     pub schema: Option<Arc<TableSchema>>,
     /// Whether to say again what was last said, for a dispatcher that may have missed it.
     pub repeat: bool,
-    /// Whether any event was sent since the last sweep.
+    /// Whether anything but an answer was sent since the last sweep.
     pub spoke: bool,
     /// The sweeps since the dispatcher was last heard.
     pub silent_sweeps: u8,
@@ -191,9 +191,14 @@ impl Stream {
         }
     }
 
-    pub(crate) fn unnumbered(&mut self, event: Event) -> StreamEvent {
-        self.spoke = true;
+    /// An answer cannot expose a lost event, so it does not put off the next repeat.
+    pub(crate) fn answer(&self, event: Event) -> StreamEvent {
         StreamEvent { dispatcher: self.id, epoch: self.epoch, sequence: self.sequence, event }
+    }
+
+    fn unnumbered(&mut self, event: Event) -> StreamEvent {
+        self.spoke = true;
+        self.answer(event)
     }
 
     fn numbered(&mut self, event: Event) -> StreamEvent {

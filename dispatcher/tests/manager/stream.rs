@@ -90,3 +90,14 @@ async fn forgotten_dispatcher_registers_again_and_resets_only_past_its_barrier()
     rig.order(Order::Pass(barrier)).await;
     assert_eq!(rig.requests(), [reset(2, barrier)]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn explanations_do_not_put_off_the_probe_of_a_silent_stream() {
+    let mut rig = Rig::running().await;
+    let mut requests = Vec::new();
+    for _ in 0..4 {
+        rig.emit(Event::Blocked(Box::new(Blocker::new(BlockerKind::Region, "a region", Duration::ZERO)))).await;
+        requests.extend(requests_after(&mut rig, 1).await);
+    }
+    assert_eq!(requests, [Request::Heartbeat { epoch: StreamEpoch(1), flushed: Position::ddl(Ts(1)) }]);
+}

@@ -32,10 +32,6 @@ impl Session {
                 blocker.unwrap_or_else(|| local(BlockerKind::Region, "a resolved ts")).on_behalf_of("the DDL stream")
             }
         };
-        if let Some(event) =
-            self.streams.get_mut(&id).map(|stream| stream.unnumbered(Event::Blocked(Box::new(blocker))))
-        {
-            self.answer(event);
-        }
+        self.answer(stream.answer(Event::Blocked(Box::new(blocker))));
     }
 }

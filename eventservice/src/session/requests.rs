@@ -24,7 +24,7 @@ impl Session {
             stream.silent_sweeps = 0;
             match request {
                 Request::Register { .. } => {
-                    let ready = stream.unnumbered(Event::Ready(stream.registration));
+                    let ready = stream.answer(Event::Ready(stream.registration));
                     self.answer(ready);
                 }
                 Request::Reset { registration, epoch, .. } if registration != stream.registration => {

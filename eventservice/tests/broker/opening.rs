@@ -167,3 +167,19 @@ async fn stream_follows_the_slower_store_and_names_it() {
     listener.failed(reader, Error::unavailable("damaged segment"));
     assert!(matches!(client.next().await.event, Event::Failed(error) if error.to_string() == "damaged segment"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn explanations_do_not_put_off_the_repeat_of_a_quiet_stream() {
+    let (_, broker) = World::new(vec![], 50).broker(1, 1 << 20);
+    let mut client = Client::open(&broker, changefeed("a")).await;
+    client.next().await;
+    let mut repeats = 0;
+    for _ in 0..5 {
+        client.send(Request::Explain).await;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        while let Some(StreamEvent { event, .. }) = client.try_next().await {
+            repeats += usize::from(matches!(event, Event::Resolved(Ts(50))));
+        }
+    }
+    assert_eq!(repeats, 1);
+}
