@@ -20,6 +20,20 @@ pub(crate) fn names(destinations: impl IntoIterator<Item = String>) -> Result<Ve
     destinations.into_iter().map(name).collect()
 }
 
+/// Changefeeds to one destination are told apart by their order alone, so they have to be interchangeable.
+pub(crate) fn check_distinct<'a>(sinks: impl IntoIterator<Item = (&'a String, String)>) -> Result<()> {
+    let mut uris = BTreeMap::new();
+    for (uri, destination) in sinks {
+        if *uris.entry(destination.clone()).or_insert(uri) != uri {
+            return Err(Error::invalid(format_args!(
+                "two different sink URIs lead to {destination}, so their checkpoints could be mixed up; \
+                 run each with a data directory of its own"
+            )));
+        }
+    }
+    Ok(())
+}
+
 /// Where each of `names` starts: at its saved checkpoint, else at `start_ts`, else `now`.
 pub(crate) fn starts(
     names: &[ChangefeedId],

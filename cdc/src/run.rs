@@ -77,6 +77,7 @@ impl RunOptions {
         }
         let sinks =
             self.sink_uris.iter().map(|uri| SinkConfig::parse(uri, &self.config.sink)).collect::<Result<Vec<_>>>()?;
+        plan::check_distinct(self.sink_uris.iter().zip(sinks.iter().map(SinkConfig::destination)))?;
         // An equal share each, so that a slow changefeed cannot starve another.
         let share = MemoryShares::of(self.memory_budget).changefeeds / sinks.len();
         let changefeed = |(name, sink): (_, SinkConfig)| {
@@ -111,7 +112,10 @@ pub struct Run {
 
 impl Run {
     /// Checks and opens everything, and saves the start ts of each new changefeed.
-    pub async fn start(options: RunOptions) -> Result<Self> {
+    ///
+    /// Dropping the call can leave entries in PD until they expire. To end it early, complete `stop`: once the
+    /// schema is loaded it then cleans up, and returns `None`.
+    pub async fn start(options: RunOptions, stop: impl Future<Output = ()>) -> Result<Option<Self>> {
         let changefeeds = options.changefeeds()?;
         let directory = Arc::new(DataDir::open(&options.data_dir)?);
         let (id, saved) = (directory.id(), directory.checkpoints());
@@ -149,23 +153,23 @@ impl Run {
         keep(&hold, &feeds).await.map_err(|error| error.context("cannot start"))?;
         let started = async {
             let node = Node::start(&id, &cluster, directory.clone(), &options.data_dir, memory).await?;
-            let created = create(&node, feeds.iter().filter(|feed| !saved.contains_key(&feed.changefeed.id))).await;
-            if created.is_err() {
+            let new = feeds.iter().filter(|feed| !saved.contains_key(&feed.changefeed.id));
+            let is_ready = tokio::select! {
+                biased;
+                () = stop => Ok(false),
+                created = create(&node, new) => created.map(|()| true),
+            };
+            if is_ready != Ok(true) {
                 node.close().await;
             }
-            created.map(|()| Arc::new(node))
+            is_ready.map(|is_ready| is_ready.then(|| Arc::new(node)))
         };
-        match started.await {
-            Ok(node) => {
-                Ok(Self { node, feeds, sinks, hold, hold_interval: GC_HOLD_INTERVAL.min(options.gc_ttl / 3), clock })
-            }
-            Err(error) => {
-                if directory.checkpoints().is_empty() {
-                    release(&hold).await;
-                }
-                Err(error)
-            }
+        let node = started.await;
+        if directory.checkpoints().is_empty() {
+            release(&hold).await;
         }
+        let hold_interval = GC_HOLD_INTERVAL.min(options.gc_ttl / 3);
+        Ok(node?.map(|node| Self { node, feeds, sinks, hold, hold_interval, clock }))
     }
 
     /// Returns a function that gives the changefeeds' current status, also while they replicate and afterwards.

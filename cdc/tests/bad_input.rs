@@ -50,7 +50,7 @@ impl Upstream {
             RunOptions::new(vec![self.tidb.cluster().pd_url()], vec!["blackhole://".into()], dir.path().into());
         options.config = format!("filter.rules = ['{rule}']").parse()?;
         options.checkpoint_interval = PACE;
-        Ok(Feed(Run::start(options).await?, dir))
+        Ok(Feed(Run::start(options, std::future::pending()).await?.unwrap(), dir))
     }
 
     async fn commit(&self, writes: Vec<Mutation>) -> Ts {

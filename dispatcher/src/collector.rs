@@ -4,6 +4,8 @@ use tiderace_common::{Cursor, Event, Position, Registration, Request, Span, Stre
 
 /// A stream that has been silent for this many ticks is asked whether it still exists.
 const SILENT_TICKS: u8 = 4;
+/// A stream that brings only resolved timestamps is answered after this many ticks, well before it would expire.
+const IDLE_TICKS: u8 = 10;
 
 pub(crate) struct Collector {
     link: Link,
@@ -13,6 +15,9 @@ pub(crate) struct Collector {
     cursor: Cursor,
     request_due: bool,
     silent_ticks: u8,
+    ticks_since_request: u8,
+    /// Whether the service holds rows, or the stream itself, until it hears that they are flushed.
+    owes_heartbeat: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,7 +33,9 @@ enum Link {
 impl Collector {
     pub(crate) fn new(from: Position) -> Self {
         let (epoch, cursor) = (StreamEpoch(0), from.into());
-        Self { link: Link::Registering, epoch, sequence: 0, cursor, request_due: true, silent_ticks: 0 }
+        let (sequence, silent_ticks, ticks_since_request) = (0, 0, 0);
+        let (link, request_due, owes_heartbeat) = (Link::Registering, true, false);
+        Self { link, epoch, sequence, cursor, request_due, silent_ticks, ticks_since_request, owes_heartbeat }
     }
 
     /// Everything up to here has been let through.
@@ -75,18 +82,17 @@ impl Collector {
             return self.relink(Link::Broken(registration));
         }
         self.sequence = sequence;
+        self.owes_heartbeat |= !matches!(event, Event::Resolved(_));
         match &event {
             Event::Handshake(_) => (self.link, self.request_due) = (Link::Open(registration), false),
             Event::Rows(rows) => self.cursor = rows.cursor.clone(),
             Event::Ddl(ddl) => self.cursor = ddl.position().into(),
             Event::Syncpoint(ts) => self.cursor = Position::syncpoint(*ts).into(),
-            Event::Resolved(ts) => {
-                // Also a repeated one is answered: the service may have missed the last heartbeat.
-                self.request_due = true;
-                if !held && Position::ddl(*ts) > self.cursor.position {
-                    self.cursor = Position::ddl(*ts).into();
-                }
+            Event::Resolved(ts) if !held && Position::ddl(*ts) > self.cursor.position => {
+                self.cursor = Position::ddl(*ts).into();
             }
+            // The service repeats itself, so it may have missed the last heartbeat.
+            Event::Resolved(_) => self.request_due = true,
             _ => {}
         }
         Some(event)
@@ -94,11 +100,13 @@ impl Collector {
 
     /// The flushed position has moved.
     pub(crate) fn handle_flushed(&mut self) {
-        self.request_due |= self.is_open();
+        self.request_due |= self.is_open() && self.owes_heartbeat;
     }
 
     pub(crate) fn handle_tick(&mut self) {
         self.silent_ticks = self.silent_ticks.saturating_add(1);
+        self.ticks_since_request = self.ticks_since_request.saturating_add(1);
+        self.request_due |= self.ticks_since_request >= IDLE_TICKS;
         self.request_due |= self.silent_ticks >= if self.is_open() { SILENT_TICKS } else { 2 };
     }
 
@@ -111,7 +119,8 @@ impl Collector {
         if !self.has_request(held) {
             return None;
         }
-        (self.request_due, self.silent_ticks) = (false, 0);
+        (self.request_due, self.silent_ticks, self.ticks_since_request) = (false, 0, 0);
+        self.owes_heartbeat &= Cursor::from(flushed) != self.cursor;
         if let Link::Broken(registration) = self.link {
             (self.link, self.epoch, self.sequence) = (Link::Opening(registration), StreamEpoch(self.epoch.0 + 1), 0);
         }

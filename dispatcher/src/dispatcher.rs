@@ -99,7 +99,10 @@ impl Dispatcher {
         match self.collector.handle_event(event, self.is_held())? {
             Event::Handshake(schema) => self.schema = schema,
             Event::Rows(rows) => {
-                self.schema = Some(rows.rows.schema().clone());
+                // Comparing addresses spares a cache miss on the count of references.
+                if !self.schema.as_ref().is_some_and(|known| Arc::ptr_eq(known, rows.rows.schema())) {
+                    self.schema = Some(rows.rows.schema().clone());
+                }
                 self.queued.push_back(rows);
             }
             Event::Ddl(ddl) => self.gate = Gate::Draining(BlockEvent::Ddl(ddl)),

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
 use tiderace_common::{
-    Blocker, BlockerKind, DispatcherId, Error, Event, EventConnection, Order, Reports, Request, Result, StreamEvent,
+    Blocker, BlockerKind, DispatcherId, Error, Event, EventConnection, IdMap, Order, Reports, Request, Result,
+    StreamEvent,
 };
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
@@ -30,7 +30,7 @@ pub(crate) type LaneOrders = (DispatcherId, Vec<(DispatcherId, Order)>);
 
 pub(crate) struct Lane {
     shared: Arc<Shared>,
-    slots: FxHashMap<DispatcherId, Slot>,
+    slots: IdMap<DispatcherId, Slot>,
     due: Due,
     writes: Writes,
     start_floor: DispatcherId,
@@ -76,7 +76,7 @@ impl Lane {
         Self {
             writes: Writes::new(shared.sink.clone()),
             shared,
-            slots: FxHashMap::default(),
+            slots: IdMap::default(),
             due: Due::default(),
             start_floor: DispatcherId(0),
             explain: None,
@@ -89,7 +89,7 @@ impl Lane {
         if let Err(error) = self.serve(orders, connection).await {
             self.shared.fail(error);
         }
-        self.slots.values_mut().for_each(|slot| slot.dispatcher.handle_stop());
+        self.slots.iter_mut().for_each(|(_, slot)| slot.dispatcher.handle_stop());
         let drain = async {
             while let Some(ended) = self.writes.next().await {
                 if let Ok((dispatchers, written)) = ended {
@@ -142,9 +142,9 @@ impl Lane {
     }
 
     fn handle_tick(&mut self) {
-        for (id, slot) in &mut self.slots {
+        for (id, slot) in self.slots.iter_mut() {
             slot.dispatcher.handle_tick();
-            self.due.note(*id, slot);
+            self.due.note(id, slot);
         }
     }
 
@@ -162,9 +162,10 @@ impl Lane {
                 }
                 Order::Write(barrier) => _ = self.update(id, |dispatcher| dispatcher.handle_write(barrier)),
                 Order::Pass(barrier) => _ = self.update(id, |dispatcher| dispatcher.handle_pass(barrier)),
-                Order::Stop => {
-                    self.slots.entry(id).or_insert_with(|| slot(Dispatcher::never_started(id))).dispatcher.handle_stop()
-                }
+                Order::Stop => match self.slots.get_mut(&id) {
+                    Some(slot) => slot.dispatcher.handle_stop(),
+                    None => _ = self.slots.insert(id, slot(Dispatcher::never_started(id))),
+                },
                 Order::Forget => {
                     let is_gone = |slot: &Slot| slot.dispatcher.is_stopped() && !slot.dispatcher.has_request();
                     if !may_start && self.slots.get(&id).is_some_and(is_gone) {

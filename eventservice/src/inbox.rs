@@ -24,7 +24,10 @@ impl Inbox {
     /// Waits for news and takes all of it. Cancel-safe.
     pub(crate) async fn take(&self) -> News {
         self.arrived.notified().await;
-        std::mem::take(&mut *self.news.lock())
+        let mut news = std::mem::take(&mut *self.news.lock());
+        // In the order of their ids, the streams are walked through memory in order, here and downstream.
+        news.merge();
+        news
     }
 }
 
@@ -71,8 +74,8 @@ mod tests {
         for ts in (0..100_000).rev() {
             inbox.advanced(&[ReadProgress { reader: ReaderId(1), resolved: Ts(ts), last_commit: Ts(ts / 2) }]);
         }
+        assert!(inbox.news.lock().progress.len() <= 2 * MERGE_ABOVE + 1);
         let progress = inbox.take().await.progress;
-        assert!(progress.len() <= 2 * MERGE_ABOVE + 1);
-        assert_eq!(progress[0], ReadProgress { reader: ReaderId(1), resolved: Ts(99_999), last_commit: Ts(49_999) });
+        assert_eq!(progress, [ReadProgress { reader: ReaderId(1), resolved: Ts(99_999), last_commit: Ts(49_999) }]);
     }
 }

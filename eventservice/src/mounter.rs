@@ -87,7 +87,7 @@ impl Mounter {
 }
 
 fn decode(rows: &mut RowBatch, change: &RawChange) -> Result<()> {
-    let [before, after] = [&change.old_value, &change.value].map(|image| (!image.is_empty()).then_some(&image[..]));
+    let (before, after) = change.images();
     rows.push_encoded(change.commit_ts, change.start_ts, &change.key, before, after)
         .map_err(|error| Error::from(error).context(describe(rows, change)))
 }

@@ -90,6 +90,8 @@ impl ScanQueue {
         async move {
             let _worker = shared.scan_workers.acquire().await;
             let mut allowance = memory.bytes() / 2;
+            // These reads do not depend on each other, so their cache misses overlap.
+            std::hint::black_box(tasks.iter().fold(0, |sum, (_, task)| sum ^ task.scan.schema.columns().len()));
             let mut outcomes = Vec::with_capacity(tasks.len());
             for (_, task) in tasks {
                 let outcome = if allowance == 0 {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use tiderace_common::rows::RowBatch;
 use tiderace_common::schema::TableSchema;
 use tiderace_common::{
-    Atomicity, ChangeKey, ChangePage, Cursor, EventStore, PartialScan, Position, RawChange, ReaderId, Result, ScanPass,
-    TableId, Ts,
+    Atomicity, ChangeKey, ChangeKind, ChangePage, Cursor, EventStore, PartialScan, Position, RawChange, ReaderId,
+    Result, ScanPass, TableId, Ts,
 };
 
 use crate::mounter::Mounted;
@@ -55,6 +55,9 @@ impl Scan {
                 let size = if may_cut || !is_full { max_bytes.saturating_sub(bytes_read) } else { max_bytes };
                 let after = changes.last();
                 let page = store.scan(self.reader, after.clone(), self.until.ts, size.max(1)).await?;
+                if rows.is_empty() {
+                    reserve(&mut rows, &page.changes, max_bytes);
+                }
                 changes = Changes { after, page, next: 0 };
             }
             let next = changes.peek();
@@ -84,6 +87,13 @@ impl Scan {
             changes.next += 1;
         }
     }
+}
+
+/// Spares the batch its growth. With many empty columns, that would be far more than the scan goes on to decode.
+fn reserve(rows: &mut RowBatch, changes: &[RawChange], max_bytes: usize) {
+    let images = changes.iter().map(|change| 1 + usize::from(change.kind() == ChangeKind::Update)).sum::<usize>();
+    let most_images = max_bytes / 4 / rows.schema().columns().len().max(1);
+    rows.reserve(changes.len(), images.min(most_images), changes.iter().map(RawChange::payload_size).sum());
 }
 
 fn cursor_before(next: &RawChange, (commit_ts, start_ts): (Ts, Ts), last: ChangeKey, pass: ScanPass) -> Cursor {

@@ -58,6 +58,12 @@ impl Barriers {
         self.stale.extend(self.open.keys());
     }
 
+    /// The table set has reached `applied`. That changes nothing for later barriers, of which a backlog of DDL has
+    /// thousands.
+    pub(crate) fn reconsider_up_to(&mut self, applied: Ts) {
+        self.stale.extend(self.open.range(..=Position::ddl(applied.next())).map(|(position, _)| position));
+    }
+
     pub(crate) fn resend(&mut self) {
         self.open.values_mut().flat_map(|gathering| gathering.arrived.values_mut()).for_each(|it| it.ordered = false);
         self.reconsider();

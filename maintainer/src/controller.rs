@@ -62,7 +62,7 @@ impl Controller {
             ddl.added.iter().for_each(|table| self.spans.add(*table, ddl.position()));
         }
         self.applied = until;
-        self.barriers.reconsider();
+        self.barriers.reconsider_up_to(until);
     }
 
     /// Every order that has shown no effect is given again.
@@ -99,11 +99,11 @@ impl Controller {
         // Among equals, one that waits at a barrier or for a start waits for one that does not.
         let slowest = self.spans.iter().min_by_key(|(table, placement)| {
             let waits = placement.owner == Owner::None || matches!(placement.status.stage, Stage::Waiting(_));
-            (placement.status.flushed, waits, **table)
+            (placement.status.flushed, waits, *table)
         });
         match slowest {
             Some((table, placement)) if self.wanted_changes().is_none() => match placement.owner {
-                Owner::None => Holder::Unstarted(*table),
+                Owner::None => Holder::Unstarted(table),
                 Owner::Starting | Owner::Running => Holder::Dispatcher(placement.status.id),
             },
             _ => Holder::TableChanges,

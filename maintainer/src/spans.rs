@@ -1,10 +1,9 @@
 //! The changefeed's tables, and the dispatcher that owns each.
 
-use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rustc_hash::FxHashMap;
-use tiderace_common::{DispatcherId, Order, Position, Span, Stage, Status, TableId, Ts};
+use tiderace_common::{DispatcherId, IdMap, Order, Position, Span, Stage, Status, TableId, Ts};
 
 /// Starts that may be unanswered at once. This bounds what a resend costs.
 const START_WINDOW: usize = 16_384;
@@ -14,8 +13,8 @@ pub(crate) type Outbox = Vec<(DispatcherId, Order)>;
 pub(crate) struct Spans {
     replay_until: Ts,
     /// Every table of the set, from the moment it is added: one with no owner yet holds the checkpoint too.
-    tables: FxHashMap<TableId, Placement>,
-    owners: FxHashMap<DispatcherId, TableId>,
+    tables: IdMap<TableId, Placement>,
+    owners: IdMap<DispatcherId, TableId>,
     /// How many tables stand at each position. Most stand at the same few.
     positions: BTreeMap<Position, usize>,
     unplaced: VecDeque<TableId>,
@@ -50,8 +49,8 @@ impl Spans {
     pub(crate) fn new(replay_until: Ts) -> Self {
         Self {
             replay_until,
-            tables: FxHashMap::default(),
-            owners: FxHashMap::default(),
+            tables: IdMap::default(),
+            owners: IdMap::default(),
             positions: BTreeMap::new(),
             unplaced: VecDeque::new(),
             starting: BTreeSet::new(),
@@ -68,7 +67,7 @@ impl Spans {
         self.tables.get(&table)
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (&TableId, &Placement)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (TableId, &Placement)> {
         self.tables.iter()
     }
 
@@ -86,9 +85,9 @@ impl Spans {
     }
 
     pub(crate) fn add(&mut self, table: TableId, from: Position) {
-        if let Entry::Vacant(vacant) = self.tables.entry(table) {
+        if !self.tables.contains_key(&table) {
             let status = Status { id: DispatcherId(0), flushed: from, stage: Stage::Running };
-            vacant.insert(Placement { status, owner: Owner::None });
+            self.tables.insert(table, Placement { status, owner: Owner::None });
             *self.positions.entry(from).or_default() += 1;
             self.unplaced.push_back(table);
         }

@@ -18,6 +18,9 @@ use crate::retry::{PAUSE, retry};
 use crate::snapshot::MetaReader;
 use crate::store::Options;
 
+/// Each announcement wakes the stream of every table, so a backlog of jobs is announced in long steps.
+const JOBS_PER_ANNOUNCEMENT: usize = 16_384;
+
 /// What the store and its background task both use. Only the task writes the history.
 pub(crate) struct Shared {
     pub(crate) history: RwLock<History>,
@@ -60,11 +63,12 @@ impl Shared {
         if let Some((what, since)) = &*self.waiting.lock() {
             return Some(Blocker::new(BlockerKind::Region, what, since.elapsed()));
         }
-        Some(self.feed.blocker(JOBS).await?.on_behalf_of("the DDL stream"))
+        self.feed.blocker(JOBS).await
     }
 
-    fn resolve(&self, ts: Ts) {
-        self.history.write().resolve(ts);
+    /// Tells readers how far the history has got.
+    fn publish(&self) {
+        let ts = self.history.read().resolved();
         let mut progress = self.progress.lock();
         if ts > progress.resolved {
             progress.resolved = ts;
@@ -82,17 +86,24 @@ impl Follower {
             Err(cause) = self.follow() => cause,
         };
         tracing::error!(error = %cause, "the schema store has stopped");
+        self.shared.publish();
         self.shared.stop(cause).await;
     }
 
     async fn follow(&self) -> Result<Infallible> {
+        let mut unpublished = 0;
         loop {
             let (ts, job) = self.inbox.take().await?;
             if let Some(job) = job {
-                self.shared.resolve(ts.prev());
+                self.shared.history.write().resolve(ts.prev());
                 self.apply(&*job?).await?;
             }
-            self.shared.resolve(ts);
+            self.shared.history.write().resolve(ts);
+            unpublished += 1;
+            if unpublished == JOBS_PER_ANNOUNCEMENT || self.inbox.is_drained() {
+                self.shared.publish();
+                unpublished = 0;
+            }
             tokio::task::coop::consume_budget().await;
         }
     }
@@ -102,6 +113,7 @@ impl Follower {
         let since = Instant::now();
         let mut reloaded = None;
         if let Some(extent) = reread(&finished.job) {
+            self.shared.publish();
             *self.shared.waiting.lock() = Some((what(), since));
             // The keeper stands at or below the resolved ts, so this snapshot is safe from GC.
             reloaded = Some(loop {

@@ -58,6 +58,12 @@ impl Inbox {
         Ok((inbox, feed))
     }
 
+    /// Whether [`Self::take`] has returned all that is resolved.
+    pub(crate) fn is_drained(&self) -> bool {
+        let state = self.state.lock();
+        state.taken >= state.resolved
+    }
+
     /// Waits for progress. Returns a timestamp, and what finished there: every earlier job has been returned.
     pub(crate) async fn take(&self) -> Result<Step> {
         loop {

@@ -83,7 +83,8 @@ impl MetaReader {
             Extent::Cluster | Extent::Schema(_) => tables_range(schema),
         };
         let tables = self.scan(range, at, |json| {
-            let info: TableInfo = serde_json::from_slice(json).map_err(corrupt)?;
+            // Checking the text once is faster than checking each of its strings.
+            let info: TableInfo = serde_json::from_str(str::from_utf8(json).map_err(corrupt)?).map_err(corrupt)?;
             if !info.state.is_public() {
                 return Ok(None);
             }

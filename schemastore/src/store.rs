@@ -108,7 +108,8 @@ impl SchemaHistory {
         // A renewal after the removal would bring the keeper back.
         task.shutdown().await;
         self.shared.stop(Error::unavailable("the schema store is closed")).await;
-        retry(self.shared.options.upstream_timeout, || self.shared.keeper.remove()).await
+        // The keeper expires by itself, so a PD that is away must not hold up the end for long.
+        retry(self.shared.options.upstream_timeout / 10, || self.shared.keeper.remove()).await
     }
 }
 

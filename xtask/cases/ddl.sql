@@ -1,6 +1,7 @@
 -- Each kind of DDL, with rows written before and after it.
 CREATE DATABASE ddl CHARACTER SET utf8mb4 COLLATE utf8mb4_general_ci;
 USE ddl;
+ALTER DATABASE COLLATE utf8mb4_unicode_ci;
 ALTER DATABASE ddl COLLATE utf8mb4_bin;
 
 CREATE TABLE t (id INT PRIMARY KEY, a INT, b VARCHAR(10));

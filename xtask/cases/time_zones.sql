@@ -26,3 +26,9 @@ SET timestamp = 1600000000;
 UPDATE t SET dt = NULL WHERE id = 1;
 -- A column that the source left alone must not be touched by the downstream either.
 UPDATE t SET dt = '2000-01-01', touched = touched WHERE id IN (1, 2);
+
+-- Nor if it is part of the key. The DDL keeps the insert and the update from being folded.
+CREATE TABLE keyed (id INT, ts TIMESTAMP NOT NULL ON UPDATE CURRENT_TIMESTAMP, v INT, PRIMARY KEY (id, ts));
+INSERT INTO keyed VALUES (1, '2020-01-01', 0);
+ALTER TABLE keyed COMMENT 'written';
+UPDATE keyed SET v = 1, ts = ts;

@@ -8,7 +8,7 @@ use bytes::{BufMut, Bytes};
 
 use crate::record::{Record, length_at};
 
-/// Records in the order of their sort keys, with no key twice.
+/// The offsets are in the order of the sort keys, with no key twice. The records may lie in any order.
 #[derive(Clone, Default)]
 pub(crate) struct Block {
     bytes: Bytes,
@@ -20,15 +20,11 @@ impl Block {
         Self { count: length_at(&bytes, bytes.len() - 4), bytes }
     }
 
-    /// Copies sorted `records` into an allocation of exactly their size.
-    pub(crate) fn of(records: &[Record<'_>]) -> Self {
-        let size: usize = records.iter().map(|record| record.bytes().len() + 4).sum();
-        let mut bytes = Vec::with_capacity(size + 4);
-        for record in records {
-            bytes.extend_from_slice(record.bytes());
-        }
-        finish(&mut bytes, 0);
-        Self::new(bytes.into())
+    /// Makes a block of the records that start at `offsets` in `buffer`, which are in the order of their keys.
+    pub(crate) fn in_place(mut buffer: Vec<u8>, offsets: &[u32]) -> Self {
+        buffer.extend(offsets.iter().flat_map(|offset| offset.to_be_bytes()));
+        buffer.put_u32(offsets.len() as u32);
+        Self::new(buffer.into())
     }
 
     pub(crate) fn bytes(&self) -> &Bytes {
@@ -46,7 +42,7 @@ impl Block {
     }
 
     pub(crate) fn records(&self) -> impl Iterator<Item = Record<'_>> {
-        Record::all(&self.bytes[..self.bytes.len() - 4 * (self.count + 1)])
+        (0..self.count).map(|index| self.record(index))
     }
 
     /// The index of the first record that sorts after `key`.

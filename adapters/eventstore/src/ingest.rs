@@ -6,12 +6,14 @@ use async_trait::async_trait;
 use rustc_hash::FxHashMap;
 use tiderace_common::{ChangeConsumer, Error, ErrorKind, RawChange, ReadProgress, StoreListener, SubscriptionId, Ts};
 
-use crate::record::MAX_PAYLOAD;
+use crate::record::{self, MAX_PAYLOAD};
 use crate::shard::{State, shard_of};
 use crate::shared::Shared;
 
 /// How many resolved timestamps are looked at under one hold of a lock.
 const RESOLVED_CHUNK: usize = 4096;
+/// The most changes of one subscription that are taken in together.
+const GROUP: usize = 256;
 
 type Delivery = (SubscriptionId, RawChange);
 
@@ -24,6 +26,7 @@ impl ChangeConsumer for Shared {
         }
         for (index, shard) in self.shards.iter().enumerate() {
             let mut rest = &changes[..];
+            shard.with(|state| state.prefetch(rest.iter().map(|(id, _)| *id).filter(|id| shard_of(*id) == index)));
             while let Some(first) = rest.iter().position(|(id, _)| shard_of(*id) == index) {
                 rest = &rest[first..];
                 if self.closed.is_cancelled() {
@@ -36,7 +39,7 @@ impl ChangeConsumer for Shared {
                 }
                 // A change that would be dropped anyway must not wait for a full disk.
                 let (id, change) = &rest[0];
-                let is_needed = || shard.with(|state| state.get(*id).is_some_and(|it| it.wants(change.commit_ts)));
+                let is_needed = || shard.with(|state| state.update(*id, |it| it.offer(change.commit_ts)) == Some(true));
                 self.wait_for_room(is_needed).await;
                 if !is_needed() {
                     rest = &rest[1..];
@@ -69,21 +72,23 @@ impl ChangeConsumer for Shared {
 fn append<'a>(state: &mut State, shard: usize, mut changes: &'a [Delivery], run_size: usize) -> &'a [Delivery] {
     let enough = state.buffered + run_size;
     while state.buffered < enough
-        && let Some((id, change)) = changes.split_off_first()
+        && let Some(&(id, _)) = changes.first()
     {
-        if shard_of(*id) != shard {
+        if shard_of(id) != shard {
+            changes = &changes[1..];
             continue;
         }
-        state.update(*id, |subscription| {
-            if subscription.wants(change.commit_ts) {
-                subscription.last_commit = subscription.last_commit.max(change.commit_ts);
-                let held = subscription.held.get_or_insert_default();
-                held.push(*id, change);
-                if held.tail_size() >= run_size {
-                    held.seal(subscription.floor);
-                }
+        // A transaction's changes mostly come together, and then need one allocation at most.
+        let (mut count, mut bytes) = (0, 0);
+        for (_, change) in changes.iter().take_while(|(other, _)| *other == id).take(GROUP) {
+            (count, bytes) = (count + 1, bytes + record::packed_size(change));
+            if bytes >= run_size {
+                break;
             }
-        });
+        }
+        let group;
+        (group, changes) = changes.split_at(count);
+        state.update(id, |subscription| subscription.take_in(group, bytes, run_size));
     }
     changes
 }

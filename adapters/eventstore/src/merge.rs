@@ -22,6 +22,14 @@ pub(crate) enum Source {
 }
 
 impl Source {
+    /// A segment does not know how many records one subscription has in it.
+    pub(crate) fn known_records(&self) -> usize {
+        match self {
+            Self::Memory(run) => run.block.len(),
+            Self::Disk(_) => 0,
+        }
+    }
+
     fn first_commit(&self) -> Ts {
         match self {
             Self::Memory(run) => run.commits.min,

@@ -69,13 +69,12 @@ impl<'a> Record<'a> {
     }
 }
 
-/// The records committed above `floor`, in order and each once.
-pub(crate) fn sorted_above<'a>(records: impl Iterator<Item = Record<'a>>, floor: Ts) -> Vec<Record<'a>> {
-    let mut records: Vec<_> = records.filter(|record| record.commit_ts() > floor).collect();
+/// Leaves the records committed above `floor`, in order and each once.
+pub(crate) fn sort_above(records: &mut Vec<Record<'_>>, floor: Ts) {
+    records.retain(|record| record.commit_ts() > floor);
     // The stable sort makes use of the ordered stretches that a feed mostly consists of.
     records.sort_by_key(|record| record.sort_key());
     records.dedup_by_key(|record| record.sort_key());
-    records
 }
 
 pub(crate) fn length_at(bytes: &[u8], at: usize) -> usize {

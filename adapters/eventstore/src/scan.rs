@@ -10,6 +10,9 @@ use crate::record::{self, Commits};
 use crate::shard::State;
 use crate::shared::Shared;
 
+/// The most changes that a page makes room for in advance.
+const PAGE_GUESS: usize = 1024;
+
 pub(crate) struct Scan {
     pub(crate) subscription: SubscriptionId,
     pub(crate) reader: ReaderId,
@@ -24,8 +27,7 @@ pub(crate) fn unknown_reader(reader: ReaderId) -> Error {
 }
 
 impl Scan {
-    pub(crate) async fn run(self, shared: &Arc<Shared>) -> Result<ChangePage> {
-        let sources = shared.shard(self.subscription).with(|state| self.sources(state))?;
+    pub(crate) async fn run(self, shared: &Arc<Shared>, sources: Vec<Source>) -> Result<ChangePage> {
         if sources.iter().all(|source| matches!(source, Source::Memory(_))) {
             return self.read(shared, sources);
         }
@@ -35,7 +37,7 @@ impl Scan {
     }
 
     /// All that can hold the page. Later spills, merges and releases do not take it away.
-    fn sources(&self, state: &mut State) -> Result<Vec<Source>> {
+    pub(crate) fn sources(&self, state: &mut State) -> Result<Vec<Source>> {
         let Self { subscription: id, reader, until, .. } = *self;
         let subscription = state.get(id).ok_or_else(|| unknown_reader(reader))?;
         if let Some(error) = &subscription.failure {
@@ -65,7 +67,7 @@ impl Scan {
         }
         state.update(id, |subscription| {
             if let Some(held) = &mut subscription.held {
-                sources.extend(held.read(wanted, subscription.floor).into_iter().map(Source::Memory));
+                sources.extend(held.read(wanted, subscription.floor).map(Source::Memory));
             }
         });
         Ok(sources)
@@ -73,7 +75,8 @@ impl Scan {
 
     fn read(self, shared: &Shared, sources: Vec<Source>) -> Result<ChangePage> {
         let id = self.subscription;
-        let (mut changes, mut size) = (Vec::new(), 0);
+        let expected = sources.iter().map(Source::known_records).sum::<usize>().min(PAGE_GUESS);
+        let (mut changes, mut size) = (Vec::with_capacity(expected), 0);
         let merge = Merge::one_subscription(shared, sources, record::sort_key(id, &self.after));
         let more = merge.run(|record, buffer| {
             if record.subscription() != id || record.commit_ts() > self.until {

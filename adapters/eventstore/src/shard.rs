@@ -28,6 +28,10 @@ fn slot_of(id: SubscriptionId) -> usize {
     (id.0 >> (SERIAL_BITS + SHARD_BITS)) as usize
 }
 
+fn serial_of(id: SubscriptionId) -> u64 {
+    (id.0 >> SHARD_BITS) % (1 << SERIAL_BITS)
+}
+
 pub(crate) struct Shard {
     state: Mutex<State>,
     /// A copy of [`State::buffered`] that needs no lock.
@@ -108,6 +112,12 @@ impl State {
         Some(result)
     }
 
+    /// Reads each subscription once. The reads do not depend on each other, so their cache misses overlap.
+    pub(crate) fn prefetch(&self, ids: impl Iterator<Item = SubscriptionId>) {
+        let states = ids.filter_map(|id| self.slots.get(slot_of(id))?.as_ref());
+        std::hint::black_box(states.fold(0, |sum, it| sum ^ it.id.0 ^ it.resolved.0 ^ it.last_commit.0));
+    }
+
     /// In the order of their ids.
     pub(crate) fn subscriptions(&self) -> impl Iterator<Item = &Subscription> {
         self.slots.iter().flatten()
@@ -118,21 +128,41 @@ impl State {
         self.get(id).filter(|it| it.failure.is_none()).map(|it| it.floor)
     }
 
+    fn with_hash(&self, hash: u64) -> impl Iterator<Item = &Subscription> {
+        let similar = (hash, SubscriptionId(0))..=(hash, SubscriptionId(u64::MAX));
+        self.by_hash.range(similar).filter_map(|(_, id)| self.get(*id))
+    }
+
     /// Adds a reader to the most advanced subscription that can serve it, or else to a new one.
     pub(crate) fn attach(&mut self, reader: &Reader, listener: Arc<dyn StoreListener>) -> Attachment {
         let hash = sharing_hash(&reader.span, reader.filter_loop);
-        let similar = (hash, SubscriptionId(0))..=(hash, SubscriptionId(u64::MAX));
-        let shared = (self.by_hash.range(similar))
-            .filter_map(|(_, id)| self.get(*id))
-            .filter(|subscription| subscription.can_serve(reader))
+        let has_elder = self.with_hash(hash).next().is_some();
+        let shared = (self.with_hash(hash))
+            .filter(|subscription| subscription.can_serve(&reader.span, reader.filter_loop, reader.from))
             .max_by_key(|subscription| subscription.resolved)
             .map(|subscription| subscription.id);
         let id = shared.unwrap_or_else(|| self.allocate(hash));
-        let subscription = self.slots[slot_of(id)].get_or_insert_with(|| Subscription::new(id, reader));
+        let subscription = self.slots[slot_of(id)].get_or_insert_with(|| Subscription::new(id, reader, has_elder));
         let attached = Attached { id: reader.id, from: reader.from, released: reader.from, listener };
         let progress = subscription.progress(&attached);
-        subscription.readers.push(attached);
+        subscription.attach(attached);
         Attachment { id, is_new: shared.is_none(), progress }
+    }
+
+    /// Adds a reader that came too late for an older subscription to that one too, once it has caught up. Returns
+    /// the subscription; the caller detaches the reader from its own.
+    pub(crate) fn join_elder(&mut self, id: SubscriptionId, reader: ReaderId) -> Option<SubscriptionId> {
+        let own = self.get(id).filter(|own| own.has_elder && own.failure.is_none())?;
+        let attached = own.readers.iter().find(|attached| attached.id == reader)?;
+        // At an equal resolved ts, the reader has been told exactly what the other would have told it.
+        let serves = |other: &&Subscription| {
+            serial_of(other.id) < serial_of(id)
+                && other.resolved == own.resolved
+                && other.can_serve(&own.span, own.filter_loop, attached.released)
+        };
+        let (elder, attached) =
+            (self.with_hash(sharing_hash(&own.span, own.filter_loop)).find(serves)?.id, attached.clone());
+        self.update(elder, |elder| elder.attach(attached)).map(|()| elder)
     }
 
     fn allocate(&mut self, hash: u64) -> SubscriptionId {

@@ -66,7 +66,8 @@ fn spill(shared: &Shared, shard: &Shard) -> Result<(), DiskError> {
         });
         if let Some(floor) = floor {
             memory.resize(size_of_val(&ids[..]) + unsorted.capacity());
-            let records = record::sorted_above(Record::all(&unsorted), floor);
+            let mut records = Record::all(&unsorted).collect();
+            record::sort_above(&mut records, floor);
             records.into_iter().try_for_each(|record| writer.push(record))?;
             unsorted.clear();
             write_runs(shared, &mut writer, id, floor, &mut runs)?;

@@ -1,19 +1,18 @@
 //! The store as its readers see it.
 
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
 use tiderace_common::{
-    Blocker, ChangeFeed, ChangeKey, ChangePage, ChangeSource, Error, EventStore, ReadProgress, Reader, ReaderId,
+    Blocker, ChangeFeed, ChangeKey, ChangePage, ChangeSource, Error, EventStore, IdMap, ReadProgress, Reader, ReaderId,
     Result, StoreListener, Subscription, SubscriptionId, Ts,
 };
 use tokio::runtime::Handle;
 
 use crate::compact::keep_compacting;
 use crate::disk::{Disk, DiskUsage};
+use crate::merge::Source;
 use crate::options::Options;
 use crate::scan::{Scan, unknown_reader};
 use crate::shard::SHARDS;
@@ -30,8 +29,8 @@ pub struct SegmentStore(Arc<Registry>);
 struct Registry {
     shared: Arc<Shared>,
     feed: Box<dyn ChangeFeed>,
-    /// Divided by reader id. Such a lock is taken before a shard's, never after.
-    readers: [Mutex<FxHashMap<ReaderId, SubscriptionId>>; SHARDS],
+    /// Divided by runs of reader ids. Such a lock is taken before a shard's, never after.
+    readers: [Mutex<IdMap<ReaderId, SubscriptionId>>; SHARDS],
     runtime: Handle,
 }
 
@@ -74,8 +73,8 @@ impl Drop for SegmentStore {
 }
 
 impl Registry {
-    fn readers_like(&self, reader: ReaderId) -> &Mutex<FxHashMap<ReaderId, SubscriptionId>> {
-        &self.readers[reader.0 as usize % SHARDS]
+    fn readers_like(&self, reader: ReaderId) -> &Mutex<IdMap<ReaderId, SubscriptionId>> {
+        &self.readers[reader.0 as usize / 64 % SHARDS]
     }
 
     fn subscription_of(&self, reader: ReaderId) -> Option<SubscriptionId> {
@@ -118,12 +117,12 @@ impl Registry {
         new: &mut Vec<Subscription>,
     ) -> Result<ReadProgress> {
         let mut readers = self.readers_like(reader.id).lock();
-        let Entry::Vacant(entry) = readers.entry(reader.id) else {
+        if readers.contains_key(&reader.id) {
             return Err(Error::invalid(format_args!("reader {} is registered already", reader.id)));
-        };
+        }
         let shard = sharing_hash(&reader.span, reader.filter_loop) as usize % SHARDS;
         let attached = self.shared.shards[shard].with(|state| state.attach(&reader, listener.clone()));
-        entry.insert(attached.id);
+        readers.insert(reader.id, attached.id);
         if attached.is_new {
             let mut subscription = Subscription::new(attached.id, reader.span, reader.from);
             subscription.filter_loop = reader.filter_loop;
@@ -140,6 +139,26 @@ impl Registry {
         let unused = unused.collect();
         self.shared.memory_freed.notify_waiters();
         self.unsubscribe(unused).await;
+    }
+
+    /// Returns the reader's subscription if it has just left that for an older one, and nobody else reads it.
+    fn release(&self, reader: ReaderId, ts: Ts) -> Option<SubscriptionId> {
+        let mut readers = self.readers_like(reader).lock();
+        let id = readers.get_mut(&reader)?;
+        self.shared.shard(*id).with(|state| {
+            state.update(*id, |subscription| subscription.release(reader, ts));
+            let left = std::mem::replace(id, state.join_elder(*id, reader)?);
+            state.detach(left, reader).then_some(left)
+        })
+    }
+
+    /// Holds the reader's lock until the scan has its sources, since a reader can change its subscription.
+    fn scan(&self, reader: ReaderId, after: ChangeKey, until: Ts, max_bytes: usize) -> Result<(Scan, Vec<Source>)> {
+        let readers = self.readers_like(reader).lock();
+        let subscription = *readers.get(&reader).ok_or_else(|| unknown_reader(reader))?;
+        let scan = Scan { subscription, reader, after, until, max_bytes };
+        let sources = self.shared.shard(subscription).with(|state| scan.sources(state))?;
+        Ok((scan, sources))
     }
 
     async fn unsubscribe(&self, ids: Vec<SubscriptionId>) {
@@ -165,16 +184,17 @@ impl EventStore for SegmentStore {
     }
 
     async fn release(&self, readers: Vec<(ReaderId, Ts)>) {
-        for (reader, ts) in readers {
-            let Some(id) = self.0.subscription_of(reader) else { continue };
-            self.0.shared.shard(id).with(|state| state.update(id, |it| it.release(reader, ts)));
-        }
+        let unused: Vec<_> = readers.into_iter().filter_map(|(reader, ts)| self.0.release(reader, ts)).collect();
         self.0.shared.memory_freed.notify_waiters();
+        if !unused.is_empty() {
+            let registry = self.0.clone();
+            self.0.runtime.spawn(async move { registry.unsubscribe(unused).await });
+        }
     }
 
     async fn scan(&self, reader: ReaderId, after: ChangeKey, until: Ts, max_bytes: usize) -> Result<ChangePage> {
-        let subscription = self.0.subscription_of(reader).ok_or_else(|| unknown_reader(reader))?;
-        Scan { subscription, reader, after, until, max_bytes }.run(&self.0.shared).await
+        let (scan, sources) = self.0.scan(reader, after, until, max_bytes)?;
+        scan.run(&self.0.shared, sources).await
     }
 
     async fn blocker(&self, reader: ReaderId) -> Option<Blocker> {

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
-use tiderace_common::{Error, ReadProgress, Reader, ReaderId, Span, StoreListener, SubscriptionId, Ts};
+use tiderace_common::{Error, RawChange, ReadProgress, Reader, ReaderId, Span, StoreListener, SubscriptionId, Ts};
 
 use crate::held::Held;
 use crate::record::Commits;
@@ -16,17 +16,20 @@ pub(crate) struct Subscription {
     /// What lies at or below this may be gone. It follows the slowest reader.
     pub(crate) floor: Ts,
     pub(crate) resolved: Ts,
-    /// The highest commit ts that was taken in, resolved or not.
+    /// The highest commit ts that the feed has offered, resolved or not, kept or not.
     pub(crate) last_commit: Ts,
     /// No segment has a change of this subscription above this.
     pub(crate) spilled: Ts,
     /// Absent while nothing is in memory, which keeps an idle subscription small.
     pub(crate) held: Option<Box<Held>>,
+    /// Whether an older subscription had the same span when this one began.
+    pub(crate) has_elder: bool,
     pub(crate) readers: Vec<Attached>,
     /// Once set, the subscription holds nothing and only waits for its readers to leave.
     pub(crate) failure: Option<Box<Error>>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Attached {
     pub(crate) id: ReaderId,
     pub(crate) from: Ts,
@@ -40,7 +43,7 @@ pub(crate) fn sharing_hash(span: &Span, filter_loop: bool) -> u64 {
 }
 
 impl Subscription {
-    pub(crate) fn new(id: SubscriptionId, reader: &Reader) -> Self {
+    pub(crate) fn new(id: SubscriptionId, reader: &Reader, has_elder: bool) -> Self {
         Self {
             id,
             span: reader.span.clone(),
@@ -50,20 +53,44 @@ impl Subscription {
             last_commit: reader.from,
             spilled: Ts::ZERO,
             held: None,
+            has_elder,
             readers: Vec::with_capacity(1),
             failure: None,
         }
     }
 
-    pub(crate) fn can_serve(&self, reader: &Reader) -> bool {
-        self.failure.is_none()
-            && self.floor <= reader.from
-            && self.filter_loop == reader.filter_loop
-            && self.span == reader.span
+    /// Whether it has, or will get, every change of `span` above `from`.
+    pub(crate) fn can_serve(&self, span: &Span, filter_loop: bool, from: Ts) -> bool {
+        // The floor of an idle span moves on although nothing is let go.
+        let has_lost_nothing = self.floor <= from || (self.last_commit <= from && self.floor <= self.resolved);
+        self.failure.is_none() && has_lost_nothing && self.filter_loop == filter_loop && self.span == *span
     }
 
-    /// Whether a change committed at `ts` is neither a repeat of something resolved nor of use to nobody.
-    pub(crate) fn wants(&self, ts: Ts) -> bool {
+    /// Adds a reader that it [can serve](Self::can_serve).
+    pub(crate) fn attach(&mut self, reader: Attached) {
+        self.floor = self.floor.min(reader.released);
+        self.readers.push(reader);
+    }
+
+    /// Copies the changes that it wants. Packed, all of them take `bytes`.
+    pub(crate) fn take_in(&mut self, changes: &[(SubscriptionId, RawChange)], bytes: usize, run_size: usize) {
+        let mut has_room = false;
+        for (id, change) in changes {
+            if self.offer(change.commit_ts) {
+                let held = self.held.get_or_insert_default();
+                if !std::mem::replace(&mut has_room, true) {
+                    held.reserve(changes.len(), bytes, self.floor, run_size);
+                }
+                held.push(*id, change);
+            }
+        }
+    }
+
+    /// Notes a change committed at `ts`, and says whether to keep it: it is no repeat, and of use to some reader.
+    pub(crate) fn offer(&mut self, ts: Ts) -> bool {
+        if ts > self.resolved {
+            self.last_commit = self.last_commit.max(ts);
+        }
         ts > self.resolved && ts > self.floor && self.failure.is_none()
     }
 

@@ -99,12 +99,14 @@ impl SinkConfig {
         self.atomicity
     }
 
-    /// Names where the output goes, whatever the credentials and parameters.
+    /// Names where the output goes, whatever the credentials and tuning. A dry run has a name of its own.
     pub fn destination(&self) -> String {
         match &self.kind {
             Kind::Blackhole => "blackhole://".to_owned(),
             #[cfg(feature = "stdout")]
             Kind::Stdout(_) => "stdout://".to_owned(),
+            #[cfg(feature = "mysql")]
+            Kind::Mysql(config) if config.dry_run => format!("dry-run://{}", config.address()),
             #[cfg(feature = "mysql")]
             Kind::Mysql(config) => format!("mysql://{}", config.address()),
         }
@@ -205,6 +207,7 @@ mod tests {
         for uri in ["mysql://DB", "tidb+ssl://me:pw@db:4000/x?worker-count=2"] {
             assert_eq!(parse(uri).unwrap().destination(), "mysql://db:4000");
         }
+        assert_eq!(parse("mysql://db/?dry-run=true").unwrap().destination(), "dry-run://db:4000");
         assert_eq!(parse("mysql://[::1]:3306").unwrap().destination(), "mysql://[::1]:3306");
     }
 

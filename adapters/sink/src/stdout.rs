@@ -16,6 +16,7 @@ use crate::uri::Params;
 
 /// Lines are written once this many bytes have gathered.
 const CHUNK: usize = 1 << 20;
+const READ_AHEAD: usize = 32;
 const SPARE_ENCODERS: usize = 8;
 const STALL_REPORT: Duration = Duration::from_secs(30);
 
@@ -91,7 +92,10 @@ impl Sink for LineSink {
         let spare = self.spare.lock().pop();
         let (mut encoder, mut lines) = spare.unwrap_or_else(|| (self.encoder(), Vec::new()));
         let mut now = now_ms();
-        for write in rows {
+        for (index, write) in rows.iter().enumerate() {
+            if index % READ_AHEAD == 0 {
+                prefetch(rows.iter().skip(index).take(READ_AHEAD));
+            }
             let mut table = encoder.table(write.rows.schema());
             for change in write.rows.iter() {
                 table.row(change, now, &mut lines);
@@ -126,6 +130,15 @@ impl Sink for LineSink {
         }
         self.flush(line).await.map(drop)
     }
+}
+
+/// With a few rows each for many tables, encoding mostly waits for memory. These reads overlap their cache misses.
+fn prefetch<'a>(writes: impl Iterator<Item = &'a RowWrite>) {
+    let touch = |RowWrite { rows, .. }: &RowWrite| {
+        let first_key = rows.get(0).and_then(|change| change.key().first());
+        first_key.unwrap_or(&0) ^ rows.schema().name().table.as_bytes().first().unwrap_or(&0)
+    };
+    std::hint::black_box(writes.map(touch).fold(0, |sum, byte| sum ^ byte));
 }
 
 fn now_ms() -> i64 {

@@ -62,3 +62,13 @@ async fn hold_follows_the_checkpoint_and_outlives_the_process_by_the_ttl() {
         assert_eq!(rig.checkpoint(), Some(checkpoint));
     }
 }
+
+#[tokio::test]
+async fn signal_during_the_first_start_leaves_nothing_in_pd() {
+    let rig = Rig::new().await;
+    rig.cluster().hold_scans(true);
+    let mut cdc = rig.run(STDOUT, &[]);
+    cdc.until(|_| !rig.services(KEEPERS).is_empty()).await;
+    assert!(cdc.end_with(Signal::TERM).await.success(), "{}", cdc.log());
+    assert_eq!((rig.cluster().service_safe_points(), rig.checkpoint()), (rig.services("gc_worker"), None));
+}

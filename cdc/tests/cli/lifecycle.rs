@@ -79,6 +79,7 @@ async fn stall_names_the_region_and_ends_by_itself() {
     rig.cluster().hold_scans(true);
     (1..=3).for_each(|store| _ = rig.cluster().drop_streams(store));
     cdc.until(|cdc| cdc.log().lines().any(|line| line.contains("stalled: waiting") && line.contains("region"))).await;
+    assert!(!cdc.log().contains("(the DDL stream) (the DDL stream)"), "{}", cdc.log());
     rig.cluster().hold_scans(false);
     rig.insert(1).await;
     cdc.until(|cdc| cdc.ids() == [1]).await;

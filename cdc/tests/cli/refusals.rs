@@ -83,3 +83,9 @@ async fn data_directory_in_use() {
     rig.insert(1).await;
     first.until(|cdc| cdc.ids() == [1]).await;
 }
+
+#[tokio::test]
+async fn different_uris_to_one_destination_are_refused() {
+    let other = format!("{STDOUT}&enable-tidb-extension=true");
+    Rig::new().await.run(STDOUT, &["--sink-uri", &other]).fails_naming(&["two different sink URIs", "stdout://"]).await;
+}

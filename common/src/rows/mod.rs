@@ -69,6 +69,13 @@ impl RowBatch {
             + self.arena.capacity()
     }
 
+    /// Makes room for `changes` more, which have `images` rows and `bytes` of keys and strings among them.
+    pub fn reserve(&mut self, changes: usize, images: usize, bytes: usize) {
+        self.entries.reserve(changes);
+        self.cells.reserve(images.saturating_mul(self.schema.columns().len()));
+        self.arena.reserve(bytes);
+    }
+
     /// Gives back spare capacity.
     pub fn shrink_to_fit(&mut self) {
         self.entries.shrink_to_fit();

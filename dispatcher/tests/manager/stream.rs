@@ -101,3 +101,18 @@ async fn explanations_do_not_put_off_the_probe_of_a_silent_stream() {
     }
     assert_eq!(requests, [Request::Heartbeat { epoch: StreamEpoch(1), flushed: Position::ddl(Ts(1)) }]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn idle_stream_is_answered_now_and_then_but_flushed_rows_at_once() {
+    let mut rig = Rig::running().await;
+    let heartbeat = |flushed| Request::Heartbeat { epoch: StreamEpoch(1), flushed };
+    let mut requests = Vec::new();
+    for ts in 2..=12 {
+        rig.emit(Event::Resolved(Ts(ts))).await;
+        requests.extend(requests_after(&mut rig, u64::from(ts < 12)).await);
+    }
+    assert_eq!(requests, [heartbeat(Position::ddl(Ts(2))), heartbeat(Position::ddl(Ts(11)))]);
+    rig.emit(rows(20)).await;
+    rig.end_write(Ok(())).await;
+    assert_eq!(rig.requests(), [heartbeat(Position::dml(Ts(20)))]);
+}

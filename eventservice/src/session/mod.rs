@@ -8,8 +8,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
-use tiderace_common::{DispatcherId, Error, HistoryPin, ReadProgress, ReaderId, Request, Result, StreamEvent, Ts};
+use tiderace_common::{
+    DispatcherId, Error, HistoryPin, IdMap, ReadProgress, ReaderId, Request, Result, StreamEvent, Ts,
+};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
@@ -29,8 +30,8 @@ const BATCH: usize = 2048;
 pub(crate) struct Session {
     shared: Arc<Shared>,
     status: Arc<ChangefeedStatus>,
-    streams: FxHashMap<DispatcherId, Stream>,
-    readers: FxHashMap<ReaderId, DispatcherId>,
+    streams: IdMap<DispatcherId, Stream>,
+    readers: IdMap<ReaderId, DispatcherId>,
     ready: ReadyList,
     awaiting_schema: Vec<DispatcherId>,
     schema_resolved: Ts,
@@ -60,8 +61,8 @@ impl Session {
             scans: ScanQueue::new(shared.clone(), status.clone()),
             shared,
             status,
-            streams: FxHashMap::default(),
-            readers: FxHashMap::default(),
+            streams: IdMap::default(),
+            readers: IdMap::default(),
             ready: ReadyList::default(),
             awaiting_schema: Vec::new(),
             schema_resolved: Ts::ZERO,
@@ -81,7 +82,7 @@ impl Session {
         if let Err(error) = self.serve(requests, events).await {
             tracing::error!(changefeed = %self.status.changefeed.id, %error, "closing an event connection");
         }
-        self.remove(self.streams.keys().copied().collect()).await;
+        self.remove(self.streams.iter().map(|(id, _)| id).collect()).await;
     }
 
     async fn serve(
@@ -167,7 +168,7 @@ impl Session {
     async fn sweep(&mut self) {
         let mut expired = Vec::new();
         let mut oldest = None;
-        for stream in self.streams.values_mut() {
+        for (_, stream) in self.streams.iter_mut() {
             stream.silent_sweeps += 1;
             if stream.silent_sweeps > EXPIRY_SWEEPS {
                 expired.push(stream.id);

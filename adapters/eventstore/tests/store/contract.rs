@@ -89,6 +89,58 @@ async fn slowest_reader_sets_retention_and_a_late_one_gets_its_own_subscription(
 }
 
 #[tokio::test(start_paused = true)]
+async fn late_reader_of_an_idle_span_shares_its_subscription() {
+    let rig = Rig::new(MIB);
+    rig.register(1, 1, 5).await;
+    rig.source.resolve(Ts(40)).await;
+    rig.release(1, 40).await;
+    assert_eq!(rig.register(2, 1, 5).await.resolved, Ts(40));
+    assert_eq!(rig.source.subscriptions().len(), 1);
+    rig.source.commit(rows(1, [50])).await;
+    rig.source.resolve(Ts(60)).await;
+    rig.release(1, 60).await;
+    assert_eq!(rig.read(2, 5, 60, MIB).await.unwrap(), rows(1, [50]));
+
+    // What was committed before the subscription began is not known.
+    rig.register(3, 1, 4).await;
+    assert_eq!(rig.source.subscriptions().len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn span_does_not_count_as_idle_because_nobody_wanted_its_change() {
+    let rig = Rig::new(MIB);
+    rig.register(1, 1, 0).await;
+    rig.register(2, 1, 100).await;
+    rig.store.unregister(vec![ReaderId(1)]).await;
+    rig.source.commit(rows(1, [50])).await;
+    rig.source.resolve(Ts(120)).await;
+    rig.register(3, 1, 20).await;
+    assert_eq!(rig.read(3, 20, 120, MIB).await.unwrap(), rows(1, [50]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn late_reader_joins_the_older_subscription_once_it_has_caught_up() {
+    let rig = Rig::new(MIB);
+    rig.register(1, 1, 0).await;
+    let older = rig.source.subscriptions();
+    rig.source.commit(rows(1, [10, 20, 30])).await;
+    rig.source.resolve(Ts(40)).await;
+    rig.release(1, 20).await;
+    rig.register(2, 1, 0).await;
+    rig.release(2, 10).await;
+    idle().await;
+    assert_eq!(rig.source.subscriptions().len(), 2);
+
+    rig.release(2, 20).await;
+    eventually(async || rig.source.subscriptions() == older).await;
+    rig.source.commit(rows(1, [50])).await;
+    rig.source.resolve(Ts(60)).await;
+    rig.release(1, 60).await;
+    assert!(rig.heard.calls.lock().concat().contains(&progress(2, 60, 50)));
+    assert_eq!(rig.read(2, 20, 60, MIB).await.unwrap(), rows(1, [30, 50]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn readers_that_differ_in_filter_loop_do_not_share() {
     let rig = Rig::new(MIB);
     let mut filtered = reader(2, 1, 0);

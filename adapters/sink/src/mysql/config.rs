@@ -34,7 +34,7 @@ pub(crate) struct MysqlConfig {
     pub(super) row_constructors: bool,
     pub(super) has_vector_type: bool,
     pub(super) ledger: bool,
-    pub(super) dry_run: bool,
+    pub(crate) dry_run: bool,
 }
 
 /// Paths of PEM files.

@@ -1,5 +1,7 @@
 //! Joins the prewrites of one registration with their commits, in memory.
 
+use std::collections::hash_map::Entry;
+
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use tiderace_common::{RawChange, Ts};
@@ -39,6 +41,11 @@ impl Matcher {
     /// An empty matcher at the same stage.
     pub(super) fn emptied(&self) -> Self {
         Self::new(self.from, self.initialized)
+    }
+
+    /// Turns an empty matcher into a new one that keeps its tables.
+    pub(super) fn restart(&mut self, from: Ts, initialized: bool) {
+        (self.from, self.initialized) = (from, initialized);
     }
 
     pub(super) fn len(&self) -> usize {
@@ -86,15 +93,20 @@ impl Matcher {
         let _charge = arena.keep(&mut row);
         let new = Prewrite { value: row.value, old_value: row.old_value, generation: row.generation, _charge };
         let id = (row.start_ts, row.key);
-        if let Some(old) = self.prewrites.get(&id) {
-            // A lock that is only rewritten can come without its value. So does a delete, but the commit tells that.
-            if new.value.is_empty() || (new.generation < old.generation && !old.value.is_empty()) {
+        let earlier = match self.prewrites.entry(id.clone()) {
+            Entry::Vacant(vacant) => {
+                vacant.insert(new);
                 return;
             }
-            // `insert` would keep the old key, and with it a chunk that is no longer counted.
-            self.prewrites.remove(&id);
+            Entry::Occupied(earlier) => earlier,
+        };
+        // A lock that is only rewritten can come without its value. So does a delete, but the commit tells that.
+        let old = earlier.get();
+        if !new.value.is_empty() && (new.generation >= old.generation || old.value.is_empty()) {
+            // Replacing the value would keep the old key, and with it a chunk that is no longer counted.
+            earlier.remove();
+            self.prewrites.insert(id, new);
         }
-        self.prewrites.insert(id, new);
     }
 
     fn commit(&mut self, mut row: Row, emit: &mut impl FnMut(RawChange)) -> Result<(), Unmatched> {

@@ -14,6 +14,7 @@ mod registry;
 mod session;
 mod spill;
 mod watchdog;
+mod wire;
 
 use std::sync::Arc;
 

@@ -19,6 +19,9 @@ const FAN_OUT_BITS: u32 = 5;
 const FAN_OUT: usize = 1 << FAN_OUT_BITS;
 /// Enough for a million parts. What is still too large then is one key, of which a matcher keeps one row.
 const DEEPEST: u32 = 4;
+/// How many emptied tables are kept for reuse, and how large each may be.
+const SPARES: usize = 64;
+const SPARE_BYTES: usize = 8 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Fault {
@@ -35,12 +38,34 @@ pub(super) struct Storage {
     budget: MemoryBudget,
     /// How much of a log is replayed at once.
     part_size: usize,
+    /// Emptied a moment ago, so their tables are still in the processor's cache.
+    spare: Vec<Pending>,
 }
 
 impl Storage {
     pub(super) fn new(budget: MemoryBudget, spill: Spill) -> Self {
         let part_size = (budget.limit() / 8).clamp(256 << 10, 16 << 20);
-        Self { arena: Arena::new(budget.clone()), spill, budget, part_size }
+        Self { arena: Arena::new(budget.clone()), spill, budget, part_size, spare: Vec::new() }
+    }
+
+    /// A place for the rows of a registration that has none waiting.
+    pub(super) fn pending(&mut self, from: Ts, initialized: bool) -> Pending {
+        let Some(mut spare) = self.spare.pop() else { return Pending::new(from, initialized, self) };
+        spare.matcher.restart(from, initialized);
+        spare
+    }
+
+    /// Takes back one that is empty.
+    pub(super) fn recycle(&mut self, pending: Pending) {
+        if self.spare.len() < SPARES && pending.matcher.overhead() <= SPARE_BYTES {
+            self.spare.push(pending);
+        }
+    }
+
+    /// Lets go of what is only kept for the next rows.
+    pub(super) fn trim(&mut self) {
+        self.arena.trim();
+        self.spare.clear();
     }
 
     async fn append(&mut self, log: &mut Log, row: Row) -> io::Result<()> {

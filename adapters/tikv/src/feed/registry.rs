@@ -42,7 +42,7 @@ pub(super) struct Registration {
 
 pub(super) struct Registry {
     pub(super) live: FxHashMap<Key, Registration>,
-    /// Only for registrations that have had rows lately, so an idle table costs nothing here.
+    /// Only for registrations that have rows waiting, so an idle table costs nothing here.
     pub(super) pending: FxHashMap<Key, Pending>,
     /// For how long the stream has been listened to.
     pub(super) clock: Duration,
@@ -150,6 +150,12 @@ impl Registry {
     fn request(&self, key: Key) -> ChangeDataRequest {
         let header = Some(self.header.clone());
         ChangeDataRequest { header, region_id: key.region, request_id: key.request, ..Default::default() }
+    }
+
+    /// Reads each registration once. The reads do not depend on each other, so their cache misses overlap.
+    pub(super) fn prefetch(&self, keys: impl Iterator<Item = Key>) {
+        let registrations = keys.filter_map(|key| self.live.get(&key));
+        std::hint::black_box(registrations.fold(0, |sum, it| sum ^ it.piece.id().0 ^ u64::from(it.initialized)));
     }
 
     /// Follows the scan of a registration through its rows. Returns whether they end it.

@@ -7,27 +7,23 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt};
 use tiderace_common::{BlockerKind, Error, ErrorKind, Result, Ts};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval};
-use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::metadata::MetadataValue;
-use tonic::transport::Channel;
 
 use self::delivery::Delivery;
 use super::Shared;
-use super::pending::{Fault, Pending, Storage};
+use super::pending::{Fault, Storage};
 use super::placer::Placed;
 use super::progress::Trouble;
 use super::registry::{Key, Registry};
 use super::spill::Spill;
 use super::watchdog::{Found, Watchdog};
-use crate::dial::{MAX_MESSAGE, call_failed};
-use crate::proto::cdcpb::change_data_client::ChangeDataClient;
+use super::wire::open;
 use crate::proto::cdcpb::event::{Event, Row};
-use crate::proto::cdcpb::{self, ChangeDataEvent, ChangeDataRequest};
+use crate::proto::cdcpb::{self, ChangeDataEvent};
 
 /// Messages that have arrived together reach the consumer in one call.
 const MESSAGES_PER_TURN: usize = 64;
@@ -124,6 +120,8 @@ impl Session {
         for message in messages.take(MESSAGES_PER_TURN) {
             let message = message.ok_or_else(|| Error::unavailable("the store ended the stream"))??;
             self.heard_at = self.registry.clock;
+            self.registry
+                .prefetch(message.events.iter().map(|it| Key { request: it.request_id, region: it.region_id }));
             for event in message.events {
                 let key = Key { request: event.request_id, region: event.region_id };
                 match event.event {
@@ -149,16 +147,15 @@ impl Session {
     async fn handle_rows(&mut self, key: Key, rows: Vec<Row>) {
         let ends_scan = self.registry.watch_scan(key, &rows);
         let Some(registration) = self.registry.live.get(&key) else { return };
-        let pending = self
-            .registry
-            .pending
-            .entry(key)
-            .or_insert_with(|| Pending::new(registration.from, registration.initialized, &self.storage));
+        let pending = self.registry.pending.entry(key);
+        let pending = pending.or_insert_with(|| self.storage.pending(registration.from, registration.initialized));
         let pushed = pending.push(rows, &mut self.storage, &mut self.delivery.taker(&registration.piece));
+        if pending.is_empty()
+            && let Some(pending) = self.registry.pending.remove(&key)
+        {
+            self.storage.recycle(pending);
+        }
         if ends_scan {
-            if pending.is_empty() {
-                self.registry.pending.remove(&key);
-            }
             self.registry.finish_scan(key);
         }
         self.settle(key, pushed.map_err(Fault::from)).await;
@@ -259,16 +256,4 @@ fn lasting_refusal(error: &cdcpb::Error) -> Option<Error> {
     }
     let needed = &error.compatibility.as_ref()?.required_version;
     Some(Error::new(ErrorKind::Unsupported, format_args!("it needs a client of version {needed}")))
-}
-
-/// TiKV sends no headers before its first event, so the call is part of the stream and is not waited for.
-fn open(
-    channel: Channel,
-    requests: UnboundedReceiver<ChangeDataRequest>,
-) -> impl Stream<Item = Result<ChangeDataEvent>> {
-    let mut request = tonic::Request::new(UnboundedReceiverStream::new(requests));
-    request.metadata_mut().insert("features", MetadataValue::from_static("stream-multiplexing"));
-    let mut client = ChangeDataClient::new(channel).max_decoding_message_size(MAX_MESSAGE);
-    let call = async move { client.event_feed_v2(request).await.map(tonic::Response::into_inner) };
-    futures::stream::once(call.boxed()).try_flatten().map_err(call_failed)
 }

@@ -13,6 +13,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::display::Display;
 
+/// Rows are allocated on one thread and freed on another, which glibc's allocator serves under a lock.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Change data capture for TiDB.
 #[derive(Parser)]
 #[command(name = "cdc", version)]

@@ -33,7 +33,7 @@ pub(crate) async fn run(args: Args, display: &Display, stop: CancellationToken) 
     let data_dir = tempfile::TempDir::with_prefix("tiderace-playground-").context("cannot make a data directory")?;
     let mut options = RunOptions::new(vec![tidb.cluster().pd_url()], vec![args.sink_uri], data_dir.path().into());
     options.checkpoint_interval = RESOLVED_TS_INTERVAL;
-    let Some(run) = stop.run_until_cancelled(Run::start(options)).await.transpose()? else {
+    let Some(run) = Run::start(options, stop.cancelled()).await? else {
         return Ok(());
     };
     tracing::info!(pd = tidb.cluster().pd_url(), "a small shop trades on a stand-in TiDB cluster");

@@ -66,8 +66,8 @@ pub(crate) async fn run(args: Args, display: &Display, stop: CancellationToken) 
     options.memory_budget = usize::try_from(u64::from(args.memory_budget) << 20)?;
     options.checkpoint_interval = args.checkpoint_interval;
 
-    if let Some(run) = stop.run_until_cancelled(Run::start(options)).await {
-        display.follow(run?, stop.cancelled()).await?;
+    if let Some(run) = Run::start(options, stop.cancelled()).await? {
+        display.follow(run, stop.cancelled()).await?;
     }
     Ok(())
 }

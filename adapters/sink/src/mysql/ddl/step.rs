@@ -101,7 +101,8 @@ fn step(ddl: &DdlEvent, statement: &DdlStatement, tokens: &[Token<'_>], dialect:
     let modes = SYNTAX_MODES.iter().filter(|(bit, _)| ddl.sql_mode & bit != 0);
     let modes: String = modes.map(|(_, name)| *name).collect();
     let mut prologue = Vec::new();
-    if !statement.name.table.is_empty() {
+    // ALTER DATABASE may leave out the name.
+    if !matches!(ddl.action, A::CREATE_SCHEMA | A::DROP_SCHEMA) && !statement.name.schema.is_empty() {
         prologue.push(format!("USE {}", quote::identifier(&statement.name.schema)));
     }
     prologue.push(format!("SET sql_mode='{SQL_MODE}{modes}', {}", clock.assignments()));

@@ -109,11 +109,8 @@ impl Renderer {
         write_names(written_columns(table), &mut self.head);
         self.head.extend_from_slice(b" VALUES ");
         if !safe && ops[0].kind == Kind::Update {
-            let is_key = |position| key_columns(table).any(|(key, _)| key == position);
-            // The clause cannot be empty.
-            let only_keys = written_columns(table).all(|(position, _)| is_key(position));
-            let assigned = written_columns(table).filter(|(position, _)| only_keys || !is_key(*position));
-            for (nth, (_, column)) in assigned.enumerate() {
+            // Key columns too: one that is left out takes its ON UPDATE value.
+            for (nth, (_, column)) in written_columns(table).enumerate() {
                 let lead = if nth == 0 { " ON DUPLICATE KEY UPDATE " } else { "," };
                 self.tail.extend_from_slice(lead.as_bytes());
                 write_identifier(&mut self.tail, column.name());

@@ -29,7 +29,7 @@ impl Session {
             self.registry.clock += period;
         }
         self.registry.tidy();
-        self.storage.arena.trim();
+        self.storage.trim();
         self.relieve_memory().await;
 
         while let Some(search) = self.searches.try_join_next() {

@@ -34,7 +34,7 @@ fn net_changes_become_three_wide_statements() {
         requests(STYLE, false, &table, &changes).unwrap(),
         [
             "DELETE FROM `d`.`t``` WHERE (`id`) IN (3,4)",
-            "INSERT INTO `d`.`t``` (`id`,`v`) VALUES (2,NULL) ON DUPLICATE KEY UPDATE `v`=VALUES(`v`)",
+            "INSERT INTO `d`.`t``` (`id`,`v`) VALUES (2,NULL) ON DUPLICATE KEY UPDATE `id`=VALUES(`id`),`v`=VALUES(`v`)",
             r"INSERT INTO `d`.`t``` (`id`,`v`) VALUES (-1,'\\'),(9,'it''s')",
         ]
     );
