@@ -1,5 +1,6 @@
 //! The `cdc` program.
 
+mod allocator;
 mod display;
 mod playground;
 mod run;
@@ -12,10 +13,6 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::display::Display;
-
-/// Rows are allocated on one thread and freed on another, which glibc's allocator serves under a lock.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Change data capture for TiDB.
 #[derive(Parser)]
