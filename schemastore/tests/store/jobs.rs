@@ -98,7 +98,7 @@ async fn unreadable_job_stops_the_store_just_before_it() {
 async fn feed_that_stalls_or_fails_is_named() {
     let running = Running::with(&[]).await;
     running.upstream.source.set_blocker(Some(Blocker::new(BlockerKind::Region, "region 7", Duration::ZERO)));
-    assert_eq!(running.store.blocker().await.unwrap().what, "region 7 (the DDL stream)");
+    assert_eq!(running.store.blocker().await.unwrap().what, "region 7");
     running.upstream.source.fail(Error::invalid("wrong cluster")).await;
     assert!(running.store.wait_resolved_above(START).await.unwrap_err().to_string().contains("wrong cluster"));
 }

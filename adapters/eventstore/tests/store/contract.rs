@@ -12,7 +12,7 @@ use tiderace_common::{
 };
 use tiderace_eventstore::{Options, SegmentStore};
 
-use crate::rig::{Heard, KIB, MIB, Rig, eventually, reader, row, rows};
+use crate::rig::{Heard, KIB, MIB, Rig, eventually, idle, reader, row, rows};
 
 fn progress(reader: u64, resolved: u64, last_commit: u64) -> ReadProgress {
     ReadProgress { reader: ReaderId(reader), resolved: Ts(resolved), last_commit: Ts(last_commit) }
