@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tiderace_cluster::LocalTransport;
 use tiderace_common::{EventService, MemoryBudget, MetadataStore, Result};
@@ -43,11 +44,13 @@ impl Node {
         metadata: Arc<dyn MetadataStore>,
         directory: &Path,
         memory: MemoryShares,
+        gc_interval: Duration,
     ) -> Result<Self> {
         let store_options =
             tiderace_eventstore::Options::new(directory.join("events")).memory(MemoryBudget::new(memory.event_store));
         let store = Arc::new(SegmentStore::open(cluster.change_source(), store_options)?);
-        let schema_options = tiderace_schemastore::Options::new(name);
+        let mut schema_options = tiderace_schemastore::Options::new(name);
+        schema_options.gc_interval = gc_interval;
         let schemas =
             SchemaHistory::open(cluster.pd(), cluster.snapshot_reader(), cluster.change_source(), schema_options);
         let schemas = Arc::new(schemas.await?);

@@ -19,8 +19,8 @@ use crate::feed::Feed;
 use crate::node::{MemoryShares, Node};
 use crate::{ChangefeedConfig, FeedState, FeedStatus, plan};
 
-/// How often the GC hold follows the checkpoints, unless its TTL asks for more.
-const GC_HOLD_INTERVAL: Duration = Duration::from_secs(5);
+/// The least and the most time between two renewals of the service safe points.
+const GC_HOLD_INTERVALS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
 /// How often a slow start says what it is waiting for.
 const START_NOTICE_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -89,6 +89,11 @@ impl RunOptions {
         plan::names(sinks.iter().map(SinkConfig::destination))?.into_iter().zip(sinks).map(changefeed).collect()
     }
 
+    /// The safe points follow every fifth save of a checkpoint, and are renewed well within their TTL.
+    fn hold_interval(&self) -> Duration {
+        self.checkpoint_interval.saturating_mul(5).clamp(GC_HOLD_INTERVALS.0, GC_HOLD_INTERVALS.1).min(self.gc_ttl / 3)
+    }
+
     fn feed(&self, run_id: &str, changefeed: Changefeed, sink: SinkConfig, start: Ts) -> Feed {
         let mut context = SinkContext::new(run_id, changefeed.id.clone());
         (context.time_zone, context.bdr_mode) = (self.time_zone.clone(), changefeed.bdr_mode);
@@ -149,10 +154,11 @@ impl Run {
             feeds.push(Arc::new(feed));
         }
 
+        let hold_interval = options.hold_interval();
         let hold = GcHold::new(cluster.pd(), format!("tiderace-run-{id}"), options.gc_ttl);
         keep(&hold, &feeds).await.map_err(|error| error.context("cannot start"))?;
         let started = async {
-            let node = Node::start(&id, &cluster, directory.clone(), &options.data_dir, memory).await?;
+            let node = Node::start(&id, &cluster, directory.clone(), &options.data_dir, memory, hold_interval).await?;
             let new = feeds.iter().filter(|feed| !saved.contains_key(&feed.changefeed.id));
             let is_ready = tokio::select! {
                 biased;
@@ -168,7 +174,6 @@ impl Run {
         if directory.checkpoints().is_empty() {
             release(&hold).await;
         }
-        let hold_interval = GC_HOLD_INTERVAL.min(options.gc_ttl / 3);
         Ok(node?.map(|node| Self { node, feeds, sinks, hold, hold_interval, clock }))
     }
 

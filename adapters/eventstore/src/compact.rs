@@ -173,7 +173,7 @@ fn overlapping(segments: Vec<Arc<Segment>>) -> Option<Vec<Arc<Segment>>> {
 }
 
 fn rewrite(shared: &Shared, shard: &Shard, inputs: &[Arc<Segment>]) -> Result<Option<Segment>, DiskError> {
-    let mut writer = SegmentWriter::new(shared, shared.disk.limit);
+    let mut writer = SegmentWriter::new(shared, shared.disk.allowance.for_merges());
     let mut resume = Some(Vec::new());
     while let Some(position) = resume {
         let (mut current, mut floor, mut skipped) = (None, None, 0);

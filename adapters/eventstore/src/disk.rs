@@ -44,9 +44,29 @@ impl DiskError {
     }
 }
 
+/// How far a writer may fill the disk.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Allowance {
+    /// The size of all segments together.
+    pub(crate) limit: u64,
+    /// What has to stay available on the file system.
+    pub(crate) keep_free: u64,
+}
+
+impl Allowance {
+    /// A merge takes space before it gives any back, so spills leave some to it.
+    pub(crate) fn for_spills(self) -> Self {
+        Self { limit: self.limit - self.limit / 8, ..self }
+    }
+
+    pub(crate) fn for_merges(self) -> Self {
+        Self { keep_free: self.keep_free / 8, ..self }
+    }
+}
+
 pub(crate) struct Disk {
     dir: PathBuf,
-    pub(crate) limit: u64,
+    pub(crate) allowance: Allowance,
     next_file: AtomicU64,
     stored: AtomicU64,
     written: AtomicU64,
@@ -55,7 +75,7 @@ pub(crate) struct Disk {
 
 impl Disk {
     /// Creates `dir`, or removes the segments that an earlier store left in it.
-    pub(crate) fn open(dir: PathBuf, limit: u64) -> io::Result<Self> {
+    pub(crate) fn open(dir: PathBuf, allowance: Allowance) -> io::Result<Self> {
         fs::create_dir_all(&dir)?;
         for entry in fs::read_dir(&dir)? {
             let entry = entry?;
@@ -65,7 +85,7 @@ impl Disk {
         }
         // A store that is still closing must not mistake its successor's files for its own.
         let next_file = RandomState::new().hash_one(0).into();
-        Ok(Self { dir, limit, next_file, stored: 0.into(), written: 0.into(), read: 0.into() })
+        Ok(Self { dir, allowance, next_file, stored: 0.into(), written: 0.into(), read: 0.into() })
     }
 
     pub(crate) fn usage(&self) -> DiskUsage {
@@ -108,20 +128,25 @@ impl SegmentFile {
         Self { id: disk.next_file.fetch_add(1, Relaxed), disk, size: 0 }
     }
 
-    /// Appends `bytes`, unless all files together would pass `limit`. After an error the file is of no use.
-    pub(crate) fn append(&mut self, bytes: &[u8], limit: u64) -> Result<(), DiskError> {
-        self.try_append(bytes, limit).map_err(|cause| DiskError::Write { dir: self.disk.dir.clone(), cause })
+    /// Appends `bytes`, if `allowance` has room for them. After an error the file is of no use.
+    pub(crate) fn append(&mut self, bytes: &[u8], allowance: Allowance) -> Result<(), DiskError> {
+        self.try_append(bytes, allowance).map_err(|cause| DiskError::Write { dir: self.disk.dir.clone(), cause })
     }
 
-    fn try_append(&mut self, bytes: &[u8], limit: u64) -> io::Result<()> {
+    fn try_append(&mut self, bytes: &[u8], allowance: Allowance) -> io::Result<()> {
         let (length, is_new) = (bytes.len() as u64, self.size == 0);
-        let add = |stored: u64| stored.checked_add(length).filter(|total| *total <= limit);
+        let add = |stored: u64| stored.checked_add(length).filter(|total| *total <= allowance.limit);
         if self.disk.stored.fetch_update(Relaxed, Relaxed, add).is_err() {
             return Err(io::Error::new(ErrorKind::StorageFull, "the disk limit is reached"));
         }
         self.size += length;
         if is_new {
             fs::create_dir_all(&self.disk.dir)?;
+        }
+        let space = rustix::fs::statvfs(&self.disk.dir)?;
+        if space.f_bavail.saturating_mul(space.f_frsize) < allowance.keep_free.saturating_add(length) {
+            let message = format!("less than {} MiB would stay free", allowance.keep_free >> 20);
+            return Err(io::Error::new(ErrorKind::StorageFull, message));
         }
         File::options().append(true).create_new(is_new).open(self.path())?.write_all(bytes)?;
         self.disk.written.fetch_add(length, Relaxed);

@@ -4,20 +4,26 @@ use std::path::PathBuf;
 
 use tiderace_common::MemoryBudget;
 
+use crate::disk::Allowance;
+
 const DEFAULT_MEMORY: usize = 256 << 20;
+const DEFAULT_KEEP_FREE: u64 = 128 << 20;
 
 /// The settings of a [`SegmentStore`](crate::SegmentStore).
 #[derive(Clone, Debug)]
 pub struct Options {
     pub(crate) dir: PathBuf,
     pub(crate) memory: MemoryBudget,
-    pub(crate) disk_limit: u64,
+    pub(crate) allowance: Allowance,
 }
 
 impl Options {
-    /// Keeps segments in `dir`, which no other store may be using, with 256 MiB of memory and no disk limit.
+    /// Keeps segments in `dir`, which no other store may be using, with 256 MiB of memory.
+    ///
+    /// It fills the disk until 128 MiB are left.
     pub fn new(dir: impl Into<PathBuf>) -> Self {
-        Self { dir: dir.into(), memory: MemoryBudget::new(DEFAULT_MEMORY), disk_limit: u64::MAX }
+        let allowance = Allowance { limit: u64::MAX, keep_free: DEFAULT_KEEP_FREE };
+        Self { dir: dir.into(), memory: MemoryBudget::new(DEFAULT_MEMORY), allowance }
     }
 
     /// Counts changes, indexes and I/O buffers against `budget`. Spilling starts at half of it.
@@ -32,7 +38,15 @@ impl Options {
     /// Treats the disk as full once the segments take `bytes`. The last eighth is kept for reclaiming space.
     #[must_use]
     pub fn disk_limit(mut self, bytes: u64) -> Self {
-        self.disk_limit = bytes;
+        self.allowance.limit = bytes;
+        self
+    }
+
+    /// Treats the disk as full once only `bytes` are available on it, so that a checkpoint can still be saved there.
+    /// Reclaiming space may use up to seven eighths of them for a while.
+    #[must_use]
+    pub fn keep_free(mut self, bytes: u64) -> Self {
+        self.allowance.keep_free = bytes;
         self
     }
 }

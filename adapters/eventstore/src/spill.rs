@@ -51,7 +51,7 @@ fn spill(shared: &Shared, shard: &Shard) -> Result<(), DiskError> {
     let ids: Vec<_> =
         shard.with(|state| state.subscriptions().filter(|it| it.held.is_some()).map(|it| it.id).collect());
     let mut memory = shared.budget.force_reserve(0);
-    let mut writer = SegmentWriter::new(shared, shared.disk.limit - shared.disk.limit / 8);
+    let mut writer = SegmentWriter::new(shared, shared.disk.allowance.for_spills());
     let (mut unsorted, mut runs) = (Vec::new(), Vec::new());
     for &id in &ids {
         let floor = shard.with(|state| {

@@ -40,8 +40,8 @@ impl SegmentStore {
     /// Call it within a tokio runtime. It blocks while it clears the directory.
     pub fn open(source: Arc<dyn ChangeSource>, options: Options) -> Result<Self> {
         let runtime = Handle::try_current().map_err(Error::invalid)?;
-        let Options { dir, memory, disk_limit } = options;
-        let disk = Disk::open(dir.clone(), disk_limit)
+        let Options { dir, memory, allowance } = options;
+        let disk = Disk::open(dir.clone(), allowance)
             .map_err(|error| Error::invalid(format_args!("cannot keep events in {}: {error}", dir.display())))?;
         let shared = Arc::new(Shared::new(memory, disk));
         for index in 0..SHARDS {

@@ -3,7 +3,7 @@
 use tiderace_common::{Reservation, SubscriptionId, Ts};
 
 use crate::block;
-use crate::disk::{DiskError, Extent, SegmentFile};
+use crate::disk::{Allowance, DiskError, Extent, SegmentFile};
 use crate::record::{self, Commits, Record};
 use crate::segment::{Group, Segment};
 use crate::shared::Shared;
@@ -17,7 +17,7 @@ const DENSE_BLOCKS: u64 = 8;
 pub(crate) struct SegmentWriter<'a> {
     shared: &'a Shared,
     file: SegmentFile,
-    disk_limit: u64,
+    allowance: Allowance,
     /// Finished blocks that are not written yet, then the records of the open block.
     buffer: Vec<u8>,
     block_start: usize,
@@ -34,12 +34,12 @@ pub(crate) struct SegmentWriter<'a> {
 }
 
 impl<'a> SegmentWriter<'a> {
-    pub(crate) fn new(shared: &'a Shared, disk_limit: u64) -> Self {
+    pub(crate) fn new(shared: &'a Shared, allowance: Allowance) -> Self {
         let buffer = Vec::with_capacity(shared.sizes.write + 2 * shared.sizes.block);
         Self {
             shared,
             file: SegmentFile::new(shared.disk.clone()),
-            disk_limit,
+            allowance,
             memory: shared.budget.force_reserve(buffer.capacity()),
             buffer,
             block_start: 0,
@@ -134,7 +134,7 @@ impl<'a> SegmentWriter<'a> {
             return Err(DiskError::Closed);
         }
         self.memory.resize(self.buffer.capacity() + self.index.capacity() + self.segment_memory());
-        self.file.append(&self.buffer, self.disk_limit)?;
+        self.file.append(&self.buffer, self.allowance)?;
         self.buffer.clear();
         self.block_start = 0;
         Ok(())

@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use tiderace_testbed::cluster::{ClusterOptions, GcSemantics};
 use tiderace_tikv::{Options, TikvCluster};
 
-use crate::rig::{Rig, STDOUT};
+use crate::rig::{INTERVAL, Rig, STDOUT};
 
 const KEEPERS: &str = "cdc_schema_store-keeper";
 const OTHER_KEEPER: &str = "cdc_schema_store-keeper-default_node_other_8300_keyspace_0";
@@ -21,8 +21,10 @@ async fn keeper_of_a_killed_predecessor_blocks_neither_start_up_nor_gc() {
     for rig in rigs().await {
         let cluster = rig.cluster();
         cluster.advance_gc(cluster.now());
-        let mut killed = rig.run(STDOUT, &[]);
-        rig.catch_up(&mut killed).await;
+        // At this interval the keeper stays for five seconds where it was installed.
+        let slow = [INTERVAL, "1s"];
+        let mut killed = rig.run(STDOUT, &slow);
+        killed.until(|_| rig.checkpoint().is_some()).await;
         killed.end_with(Signal::KILL).await;
         let [stale] = rig.services(KEEPERS).try_into().unwrap();
 
@@ -34,10 +36,12 @@ async fn keeper_of_a_killed_predecessor_blocks_neither_start_up_nor_gc() {
         assert_eq!(other.len(), 1);
 
         rig.insert(1).await;
-        let mut successor = rig.run(STDOUT, &[]);
+        let mut successor = rig.run(STDOUT, &slow);
         successor.until(|cdc| cdc.ids() == [1]).await;
-        let [own] = rig.services(&stale.service_id).try_into().unwrap();
-        assert_eq!(own.safe_point, rig.services("gc_worker")[0].safe_point);
+        let loaded = format!("loaded the schema start={}", rig.services("gc_worker")[0].safe_point);
+        successor.until(|cdc| cdc.log().contains("loaded the schema")).await;
+        assert!(successor.log().contains(&loaded), "{}", successor.log());
+        assert_eq!(rig.services(&stale.service_id).len(), 1);
         assert!(successor.end_with(Signal::TERM).await.success());
         assert_eq!(rig.services(KEEPERS), other);
     }

@@ -3,6 +3,7 @@
 use rcgen::CertifiedKey;
 use rustix::process::Signal;
 use tiderace_testbed::cluster::{ClusterOptions, TlsOptions};
+use tiderace_testbed::tidb::{Column, Ddl, Table, TableName, Transaction};
 
 use crate::rig::{Rig, STDOUT};
 
@@ -58,6 +59,36 @@ async fn each_sink_uri_is_a_changefeed_and_they_share_their_subscriptions() {
     rig.insert(1).await;
     double.until(|cdc| cdc.ids() == [1, 1]).await;
     assert_eq!(rig.cluster().subscriptions(), subscriptions);
+}
+
+#[tokio::test]
+async fn sink_that_takes_nothing_is_named_and_holds_back_no_other_changefeed() {
+    const ROWS: i64 = 120;
+    let rig = Rig::new().await;
+    let (notes, columns) = (TableName::new("shop", "notes"), [("id", "int"), ("text", "longtext")]);
+    let table = Table::new(columns.map(|(name, kind)| Column::new(name, kind).unwrap()).into());
+    let create = Ddl::CreateTable(notes.clone(), table.with_primary_key(&["id"]));
+    rig.tidb.execute("CREATE TABLE notes (id INT PRIMARY KEY, text LONGTEXT)", create).await.unwrap();
+    let mut cdc = rig.run(STDOUT, &["--sink-uri", "blackhole://", "--memory-budget", "16"]);
+    rig.catch_up(&mut cdc).await;
+    cdc.is_read.send_replace(false);
+
+    // More than the whole budget.
+    let text = "x".repeat(200_000);
+    for id in 0..ROWS {
+        rig.tidb.commit(Transaction::default().insert(&notes, vec![id.into(), text.as_str().into()])).await.unwrap();
+    }
+    let end = rig.cluster().now();
+    cdc.until(|_| rig.checkpoints()["blackhole"] >= end).await;
+    cdc.until(|cdc| cdc.log().contains("the sink to write rows of `shop`.`notes`")).await;
+    let segments = || rig.data_dir().join("events").read_dir().unwrap().count();
+    assert!(rig.checkpoints()["stdout"] < end && segments() > 0);
+
+    cdc.is_read.send_replace(true);
+    rig.catch_up(&mut cdc).await;
+    cdc.until(|_| segments() == 0).await;
+    assert!(cdc.end_with(Signal::TERM).await.success());
+    assert_eq!(cdc.ids(), Vec::from_iter(0..ROWS));
 }
 
 #[tokio::test]

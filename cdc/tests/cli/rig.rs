@@ -1,5 +1,6 @@
 //! A cluster with one table, and `cdc` processes whose output is collected as it comes.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
@@ -13,10 +14,12 @@ use tiderace_testbed::cluster::{Cluster, ClusterOptions, ServiceSafePoint};
 use tiderace_testbed::tidb::{Column, Ddl, Table, TableName, Tidb, TidbOptions, Transaction};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tokio::process::{Child, Command};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 pub(crate) const STDOUT: &str = "stdout://?protocol=canal-json";
+pub(crate) const INTERVAL: &str = "--checkpoint-interval";
 const PATIENCE: Duration = Duration::from_secs(90);
 
 pub(crate) struct Rig {
@@ -29,6 +32,8 @@ pub(crate) struct Cdc {
     stdout: Arc<Mutex<Vec<String>>>,
     stderr: Arc<Mutex<Vec<String>>>,
     readers: JoinSet<()>,
+    /// Whether its standard output is being read.
+    pub is_read: watch::Sender<bool>,
 }
 
 pub(crate) fn items() -> TableName {
@@ -72,14 +77,21 @@ impl Rig {
     pub(crate) fn run_on(&self, pd: &str, sink_uri: &str, more: &[&str]) -> Cdc {
         let data_dir = self.data_dir();
         let arguments = ["run", "--pd", pd, "--sink-uri", sink_uri, "--data-dir", data_dir.to_str().unwrap()];
-        Cdc::spawn(&[&arguments, more, &["--checkpoint-interval", "10ms"]].concat())
+        let interval = if more.contains(&INTERVAL) { &[][..] } else { &[INTERVAL, "10ms"] };
+        Cdc::spawn(&[&arguments, more, interval].concat())
     }
 
     /// The lowest saved checkpoint.
     pub(crate) fn checkpoint(&self) -> Option<Ts> {
-        let saved: Value =
-            serde_json::from_slice(&std::fs::read(self.data_dir().join("checkpoint.json")).ok()?).unwrap();
-        saved["changefeeds"].as_object().unwrap().values().map(|feed| Ts(feed["checkpoint"].as_u64().unwrap())).min()
+        self.checkpoints().into_values().min()
+    }
+
+    /// The saved checkpoints, by changefeed.
+    pub(crate) fn checkpoints(&self) -> BTreeMap<String, Ts> {
+        let Ok(json) = std::fs::read(self.data_dir().join("checkpoint.json")) else { return BTreeMap::new() };
+        let saved: Value = serde_json::from_slice(&json).unwrap();
+        let feeds = saved["changefeeds"].as_object().unwrap();
+        feeds.iter().map(|(name, feed)| (name.clone(), Ts(feed["checkpoint"].as_u64().unwrap()))).collect()
     }
 
     /// Waits until `cdc` has saved a checkpoint that covers everything committed so far.
@@ -94,7 +106,7 @@ impl Rig {
         self.cluster().service_safe_points().into_iter().filter(|it| it.service_id.starts_with(prefix)).collect()
     }
 
-    fn data_dir(&self) -> PathBuf {
+    pub(crate) fn data_dir(&self) -> PathBuf {
         self.dir.path().join("data")
     }
 }
@@ -104,9 +116,10 @@ impl Cdc {
         let mut command = Command::new(env!("CARGO_BIN_EXE_cdc"));
         command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         let (mut child, mut readers) = (command.spawn().unwrap(), JoinSet::new());
-        let stdout = collect(child.stdout.take().unwrap(), &mut readers);
-        let stderr = collect(child.stderr.take().unwrap(), &mut readers);
-        Self { child, stdout, stderr, readers }
+        let is_read = watch::Sender::new(true);
+        let stdout = collect(child.stdout.take().unwrap(), is_read.subscribe(), &mut readers);
+        let stderr = collect(child.stderr.take().unwrap(), watch::channel(true).1, &mut readers);
+        Self { child, stdout, stderr, readers, is_read }
     }
 
     pub(crate) fn log(&self) -> String {
@@ -155,12 +168,17 @@ impl Cdc {
     }
 }
 
-fn collect(pipe: impl AsyncRead + Unpin + Send + 'static, readers: &mut JoinSet<()>) -> Arc<Mutex<Vec<String>>> {
+fn collect(
+    pipe: impl AsyncRead + Unpin + Send + 'static,
+    mut is_read: watch::Receiver<bool>,
+    readers: &mut JoinSet<()>,
+) -> Arc<Mutex<Vec<String>>> {
     let (mut pipe, lines) = (BufReader::new(pipe).lines(), Arc::<Mutex<Vec<_>>>::default());
     let collected = lines.clone();
     readers.spawn(async move {
         while let Some(line) = pipe.next_line().await.unwrap() {
             lines.lock().unwrap().push(line);
+            drop(is_read.wait_for(|is_read| *is_read).await);
         }
     });
     collected

@@ -174,6 +174,17 @@ fn missing_column_takes_its_origin_default_or_its_zero() {
 }
 
 #[test]
+fn missing_column_takes_its_origin_default_in_both_images() {
+    let schema = table(&["v int", "c datetime default '2021-02-03 04:05:06'"]).build();
+    let mut batch = RowBatch::new(schema.clone(), schema.id());
+    let [before, after] = [1, 2].map(|v| encode_row(&[(1, Value::Int(v))]));
+    batch.push_encoded(Ts(2), Ts(1), &bytes(KEY), Some(&before), Some(&after)).unwrap();
+    let change = batch.last().unwrap();
+    let images = [change.before(), change.after()].map(|row| row_texts(row.unwrap()).join("|"));
+    assert_eq!(images, ["1|2021-02-03 04:05:06", "2|2021-02-03 04:05:06"]);
+}
+
+#[test]
 fn unreadable_default_fails_only_the_rows_that_need_it() {
     let table = table(&["c int default 'x'"]);
     assert_eq!(decoded(&table, &bytes(KEY), &bytes("0802 0802")).unwrap(), "1");

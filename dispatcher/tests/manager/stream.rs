@@ -75,6 +75,12 @@ async fn nothing_counts_before_the_handshake() {
         assert_eq!(rig.emit(Event::Resolved(Ts(15))).await, []);
         assert_eq!(rig.requests(), [reset(epoch + 1, from)]);
     }
+    // A DDL below those watermarks still counts.
+    (rig.epoch, rig.sequence) = (3, 0);
+    rig.emit(Event::Handshake(None)).await;
+    rig.emit(ddl(10, Scope::of([TABLE]))).await;
+    assert_eq!(rig.end_write(Ok(())).await, [status(Position::ddl(Ts(10)), Stage::Running)]);
+    assert_eq!(rig.sink.writes().len(), 1);
 }
 
 #[tokio::test(start_paused = true)]

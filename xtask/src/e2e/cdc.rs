@@ -37,6 +37,11 @@ impl Cdc {
         })
     }
 
+    /// Takes the place of the usual settings, at the next start.
+    pub(super) fn configure(&self, settings: &str) -> Result<()> {
+        Ok(fs::write(self.dir.join("changefeed.toml"), settings)?)
+    }
+
     pub(super) fn start(&mut self) -> Result<()> {
         let mut command = Command::new(&self.binary);
         command.arg("run").args(&self.arguments).args(["--checkpoint-interval", self.checkpoint_interval]);

@@ -122,3 +122,14 @@ async fn wait_for_a_full_disk_ends_with_the_reader_or_the_store() {
     drop(rig.store);
     timeout(LONG, commit).await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn space_that_is_to_stay_free_counts_as_a_full_disk() {
+    let rig = Rig::with(64 * KIB, |options| options.keep_free(u64::MAX));
+    rig.register(1, 1, 0).await;
+    let mut delivery = pin!(rig.source.commit(rows(1, 1..=600)));
+    assert!(timeout(LONG, &mut delivery).await.is_err());
+    let blocker = rig.store.blocker(ReaderId(1)).await.unwrap();
+    assert!(blocker.kind == BlockerKind::Disk && blocker.what.contains("would stay free"), "{blocker}");
+    assert!(rig.files().is_empty());
+}

@@ -62,8 +62,12 @@ impl Rig {
     }
 
     pub(crate) fn with_disk(memory: usize, disk: u64) -> Self {
+        Self::with(memory, |options| options.disk_limit(disk))
+    }
+
+    pub(crate) fn with(memory: usize, change: impl FnOnce(Options) -> Options) -> Self {
         let (dir, budget) = (TempDir::new().unwrap(), MemoryBudget::new(memory));
-        let options = Options::new(dir.path()).memory(budget.clone()).disk_limit(disk);
+        let options = change(Options::new(dir.path()).memory(budget.clone()));
         let tap = Arc::new(Tap::default());
         let store = SegmentStore::open(tap.clone(), options).unwrap();
         let (source, consumer) = (tap.source.clone(), tap.consumer.get().unwrap().clone());

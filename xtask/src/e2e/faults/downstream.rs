@@ -1,5 +1,7 @@
 //! A downstream that keeps the changefeed waiting.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use mysql_async::prelude::Queryable;
 use tiderace_testbed::tidb::{Action, Ddl, Index, Table};
@@ -118,4 +120,30 @@ pub(super) async fn restart_at_a_stalled_barrier_repeats_no_earlier_row(rig: &mu
     rig.catch_up().await?;
     rig.expect_ids("a", "2,3").await?;
     rig.expect_ids("b", "1,4").await
+}
+
+pub(super) async fn syncpoint_stands_between_the_rows_of_a_table_created_just_before_it(rig: &mut Rig) -> Result<()> {
+    const INTERVAL_MS: u64 = 600_000;
+    let pass_a_syncpoint = |rig: &Rig| {
+        rig.cluster
+            .advance_clock(Duration::from_millis(INTERVAL_MS + 1 - rig.cluster.now().physical_ms() % INTERVAL_MS));
+    };
+    rig.cdc.configure("enable-sync-point = true\nsync-point-interval = '10m'\n")?;
+    rig.start().await?;
+    pass_a_syncpoint(rig);
+    rig.catch_up().await?;
+
+    let locker = rig.hold("LOCK TABLES tidb_cdc.syncpoint_v1 READ").await?;
+    rig.create("t").await?;
+    let before = rig.insert("t", 1).await?;
+    pass_a_syncpoint(rig);
+    let after = rig.insert("t", 2).await?;
+    rig.stalled_by("the sink to write the syncpoint", 1).await?;
+    rig.expect_ids("t", "1").await?;
+
+    locker.disconnect().await?;
+    rig.catch_up().await?;
+    rig.expect_ids("t", "1,2").await?;
+    let between = format!("CAST(primary_ts AS UNSIGNED) BETWEEN {before} AND {after}");
+    rig.expect(&format!("SELECT COUNT(*) FROM tidb_cdc.syncpoint_v1 WHERE {between}"), "1").await
 }
