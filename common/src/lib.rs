@@ -18,6 +18,7 @@ mod matcher;
 mod memory;
 #[cfg(feature = "mock")]
 pub mod mock;
+mod pace;
 mod position;
 pub mod rows;
 pub mod schema;
@@ -38,6 +39,7 @@ pub use id_map::{IdMap, SerialId};
 pub use ids::{ChangefeedId, DispatcherId, MaintainerEpoch, NodeId, SchemaId, StreamEpoch, TableId};
 pub use matcher::TableMatcher;
 pub use memory::{MemoryBudget, Reservation};
+pub use pace::idle_pace;
 pub use position::{Phase, Position, Ts};
 pub use span::{KeyRange, Span};
 pub use traits::*;

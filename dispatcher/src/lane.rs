@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tiderace_common::{
     Blocker, BlockerKind, DispatcherId, Error, Event, EventConnection, IdMap, Order, Reports, Request, Result,
-    StreamEvent,
+    StreamEvent, idle_pace,
 };
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
@@ -16,7 +16,7 @@ use crate::dispatcher::{Dispatcher, Wait};
 use crate::manager::Shared;
 use crate::writes::{Writes, Written};
 
-/// The pace of every resend.
+/// The pace of every resend, unless there are very many dispatchers.
 const TICK: Duration = Duration::from_secs(1);
 /// The requests or statuses in one message.
 const BATCH: usize = 2048;
@@ -111,7 +111,10 @@ impl Lane {
         loop {
             tokio::select! {
                 biased;
-                _ = ticks.tick() => self.handle_tick(),
+                _ = ticks.tick() => {
+                    self.handle_tick();
+                    ticks.reset_after(TICK.max(2 * idle_pace(self.slots.len())));
+                }
                 batch = orders.recv() => match batch {
                     Some(batch) => self.handle_orders(batch),
                     None => return Ok(()),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tiderace_common::{
     Blocker, BlockerKind, Changefeed, DispatcherId, Error, HistoryPin, MetadataStore, Order, Orders, PdClient, Reports,
-    Result, SchemaStore, Term, Transport, Ts,
+    Result, SchemaStore, Term, Transport, Ts, idle_pace,
 };
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
@@ -38,7 +38,8 @@ pub struct Services {
 pub struct MaintainerOptions {
     /// The least time between two saves of the checkpoint.
     pub save_interval: Duration,
-    /// How long the checkpoint may stand still before [`Progress::blocker`] says why.
+    /// How long the checkpoint may stand still before [`Progress::blocker`] says why, on top of the
+    /// [`idle_pace`] of its tables.
     pub stall_after: Duration,
 }
 
@@ -138,7 +139,7 @@ impl Context {
                 biased;
                 _ = ticks.tick() => {
                     controller.handle_tick();
-                    if moved_at.elapsed() >= self.options.stall_after {
+                    if moved_at.elapsed() >= self.options.stall_after + idle_pace(controller.table_count()) {
                         self.explain(&controller, moved_at).await;
                     }
                 }

@@ -100,7 +100,8 @@ pub trait ChangeConsumer: Send + Sync {
 
     /// Promises that every change at or below each ts has been taken by a call of `changes` that has returned.
     ///
-    /// Concurrent calls can overtake each other, so keep the maximum.
+    /// Concurrent calls can overtake each other, so keep the maximum. A subscription with no changes waiting may be
+    /// reported only once in each [`idle_pace`](crate::idle_pace).
     async fn resolved(&self, progress: Vec<(SubscriptionId, Ts)>);
 
     /// The subscription has ended for a reason that retrying cannot mend.

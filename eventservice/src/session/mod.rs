@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tiderace_common::{
-    DispatcherId, Error, HistoryPin, IdMap, ReadProgress, ReaderId, Request, Result, StreamEvent, Ts,
+    DispatcherId, Error, HistoryPin, IdMap, ReadProgress, ReaderId, Request, Result, StreamEvent, Ts, idle_pace,
 };
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
@@ -20,7 +20,7 @@ use crate::scan_queue::{Outcome, ScanQueue, Task};
 use crate::status::ChangefeedStatus;
 use crate::stream::Stream;
 
-/// A stream that has said nothing for this long repeats itself.
+/// A stream that has said nothing for this long repeats itself. With very many streams, it takes longer.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 /// A dispatcher that has been silent for this many sweeps is forgotten.
 const EXPIRY_SWEEPS: u8 = 30;
@@ -101,7 +101,10 @@ impl Session {
                     Ok(room) => room.send(std::mem::take(&mut self.outbox)),
                     Err(_) => return Ok(()),
                 },
-                _ = sweeps.tick() => self.sweep().await,
+                _ = sweeps.tick() => {
+                    self.sweep().await;
+                    sweeps.reset_after(SWEEP_INTERVAL.max(4 * idle_pace(self.streams.len())));
+                }
                 resolved = shared.schemas.wait_resolved_above(self.schema_resolved), if self.schema_failure.is_none() => {
                     self.handle_schema_progress(resolved);
                 }

@@ -11,6 +11,7 @@ pub(super) mod code {
     pub(crate) const DUPLICATE_ENTRY: u16 = 1062;
     pub(crate) const NO_SUCH_TABLE: u16 = 1146;
     pub(crate) const UNKNOWN_VARIABLE: u16 = 1193;
+    pub(crate) const LOCK_WAIT_TIMEOUT: u16 = 1205;
     pub(crate) const DEADLOCK: u16 = 1213;
     pub(crate) const UNKNOWN_TIME_ZONE: u16 = 1298;
     pub(crate) const INVALID_VIEW: u16 = 1356;

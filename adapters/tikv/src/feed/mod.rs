@@ -17,6 +17,7 @@ mod watchdog;
 mod wire;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -55,6 +56,7 @@ impl ChangeSource for Source {
             consumer,
             unplaced,
             subscriptions: Mutex::default(),
+            subscription_count: AtomicUsize::new(0),
             held_by_consumer: Mutex::default(),
         });
         let placer = self.runtime.spawn(placer::run(shared.clone(), queue));
@@ -70,6 +72,8 @@ struct Shared {
     /// To the placer, with the time at which to place the piece.
     unplaced: mpsc::UnboundedSender<(Instant, Piece)>,
     subscriptions: Mutex<FxHashMap<SubscriptionId, Arc<Subscribed>>>,
+    /// About how many those are, without their lock.
+    subscription_count: AtomicUsize,
     /// The stores whose tasks the consumer is keeping waiting.
     held_by_consumer: Mutex<FxHashSet<u64>>,
 }
@@ -120,12 +124,14 @@ impl ChangeFeed for Feed {
             known.insert(piece.id(), subscribed);
             let _ = self.shared.unplaced.send((now, piece));
         }
+        self.shared.subscription_count.store(known.len(), Ordering::Relaxed);
         Ok(())
     }
 
     async fn unsubscribe(&self, ids: Vec<SubscriptionId>) {
         let mut known = self.shared.subscriptions.lock();
         ids.iter().filter_map(|id| known.remove(id)).for_each(|subscription| subscription.end());
+        self.shared.subscription_count.store(known.len(), Ordering::Relaxed);
     }
 
     async fn blocker(&self, id: SubscriptionId) -> Option<Blocker> {

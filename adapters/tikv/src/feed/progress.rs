@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -35,6 +35,8 @@ pub(super) struct Subscribed {
     id: SubscriptionId,
     filter_loop: bool,
     ended: AtomicBool,
+    /// The highest commit ts that has been delivered. A piece raises it before it advances past that ts.
+    last_commit: AtomicU64,
     progress: Mutex<Progress>,
 }
 
@@ -45,6 +47,8 @@ struct Progress {
     lowest: Ts,
     /// The slots are searched only when the last one leaves `lowest`.
     at_lowest: usize,
+    /// What the consumer was told last, and when.
+    reported: Option<(Ts, Instant)>,
 }
 
 #[derive(Clone)]
@@ -73,8 +77,8 @@ impl Subscribed {
     pub(super) fn start(subscription: Subscription) -> (Arc<Self>, Piece) {
         let Subscription { id, span, from, filter_loop, .. } = subscription;
         let slots = vec![Slot { resolved: from, since: Instant::now(), place: None, trouble: None }];
-        let progress = Mutex::new(Progress { slots, vacant: Vec::new(), lowest: from, at_lowest: 1 });
-        let subscription = Arc::new(Self { id, filter_loop, ended: false.into(), progress });
+        let progress = Mutex::new(Progress { slots, vacant: Vec::new(), lowest: from, at_lowest: 1, reported: None });
+        let subscription = Arc::new(Self { id, filter_loop, ended: false.into(), last_commit: 0.into(), progress });
         let piece =
             Piece { subscription, slot: 0, span, resolved: from, failures: 0, silences: 0, has_advanced: false };
         (piece.subscription.clone(), piece)
@@ -109,9 +113,9 @@ impl Subscribed {
 
 impl Progress {
     /// Raises a slot. Returns the lowest resolved ts if that rose too.
-    fn raise(&mut self, slot: usize, resolved: Ts) -> Option<Ts> {
+    fn raise(&mut self, slot: usize, resolved: Ts, now: Instant) -> Option<Ts> {
         let slot = &mut self.slots[slot];
-        (slot.since, slot.trouble) = (Instant::now(), None);
+        (slot.since, slot.trouble) = (now, None);
         if std::mem::replace(&mut slot.resolved, resolved) == self.lowest {
             self.at_lowest -= 1;
         }
@@ -161,13 +165,22 @@ impl Piece {
         self.subscription.progress.lock().slots[self.slot].since.elapsed()
     }
 
-    /// Returns the subscription's resolved ts if it rose. A `resolved` that is no step forward changes nothing.
-    pub(super) fn advance(&mut self, resolved: Ts) -> Option<Ts> {
+    pub(super) fn note_commit(&self, ts: Ts) {
+        self.subscription.last_commit.fetch_max(ts.0, Ordering::Relaxed);
+    }
+
+    /// Returns the subscription's resolved ts if it rose, and either changes wait for it or `idle_pace` has passed.
+    /// A `resolved` that is no step forward changes nothing.
+    pub(super) fn advance(&mut self, resolved: Ts, now: Instant, idle_pace: Duration) -> Option<Ts> {
         if resolved <= self.resolved {
             return None;
         }
         (self.resolved, self.silences, self.has_advanced) = (resolved, 0, true);
-        self.subscription.progress.lock().raise(self.slot, resolved)
+        let mut progress = self.subscription.progress.lock();
+        let lowest = progress.raise(self.slot, resolved, now)?;
+        let last_commit = Ts(self.subscription.last_commit.load(Ordering::Relaxed));
+        let is_due = progress.reported.is_none_or(|(ts, at)| last_commit > ts || now - at >= idle_pace);
+        is_due.then(|| progress.reported.insert((lowest, now)).0)
     }
 
     /// Keeps the keys in `region`, which holds the first of them, and returns the rest.
@@ -191,7 +204,7 @@ impl Piece {
         let (one, two) = (slow.span.range(), fast.span.range());
         slow.span = Span::part(slow.span.table(), KeyRange::new(one.start.min(two.start), one.end.max(two.end)));
         let mut progress = fast.subscription.progress.lock();
-        progress.raise(fast.slot, Ts::MAX);
+        progress.raise(fast.slot, Ts::MAX, Instant::now());
         progress.vacant.push(fast.slot);
         slow
     }
@@ -236,6 +249,21 @@ mod tests {
     }
 
     #[test]
+    fn idle_subscription_is_reported_at_its_pace_and_one_with_changes_at_once() {
+        let mut left = Subscribed::start(Subscription::new(SubscriptionId(1), Span::whole(TableId(1)), Ts(0))).1;
+        let mut right = left.clip(&Region { range: KeyRange::new("", key(8)), ..Region::default() }).unwrap();
+        let (began, pace) = (Instant::now(), Duration::from_secs(5));
+        let reported = (1..=16).filter_map(|second| {
+            if second == 8 {
+                left.note_commit(Ts(9));
+            }
+            let now = began + Duration::from_secs(second);
+            left.advance(Ts(second), now, pace).or(right.advance(Ts(second), now, pace))
+        });
+        assert_eq!(reported.collect::<Vec<_>>(), [1, 6, 8, 9, 14].map(Ts));
+    }
+
+    #[test]
     fn any_history_of_splits_and_merges_reports_the_lowest_and_never_goes_back() {
         for seed in 0..100 {
             let mut random = fastrand::Rng::with_seed(seed);
@@ -264,7 +292,7 @@ mod tests {
                         for index in (0..KEYS).filter(|index| range.contains(&key(*index))) {
                             promised[usize::from(index)] = promised[usize::from(index)].max(ts);
                         }
-                        if let Some(rose) = pieces[at].advance(ts) {
+                        if let Some(rose) = pieces[at].advance(ts, Instant::now(), Duration::ZERO) {
                             assert!(rose > reported, "seed {seed}");
                             reported = rose;
                         }

@@ -155,7 +155,9 @@ impl Registry {
     /// Reads each registration once. The reads do not depend on each other, so their cache misses overlap.
     pub(super) fn prefetch(&self, keys: impl Iterator<Item = Key>) {
         let registrations = keys.filter_map(|key| self.live.get(&key));
-        std::hint::black_box(registrations.fold(0, |sum, it| sum ^ it.piece.id().0 ^ u64::from(it.initialized)));
+        std::hint::black_box(
+            registrations.fold(0, |sum, it| sum ^ it.piece.id().0 ^ it.reported.0 ^ it.heard_at.as_secs()),
+        );
     }
 
     /// Follows the scan of a registration through its rows. Returns whether they end it.
@@ -292,7 +294,7 @@ pub(super) mod tests {
         let (mut left, merged) = placed(1, 7);
         let middle = [&left.span().range().start[..], b"m"].concat();
         let mut right = left.clip(&Region { range: KeyRange::new("", middle), ..Region::default() }).unwrap();
-        right.advance(Ts(9));
+        right.advance(Ts(9), tokio::time::Instant::now(), Duration::ZERO);
         let mut registry = Registry::new(1, 9);
         admit(&mut registry, [(left, merged.clone()), (right, merged)]);
         let live: Vec<_> = registry.live.values().map(|it| (it.piece.span().is_whole(), it.from)).collect();

@@ -27,6 +27,8 @@ use crate::proto::cdcpb::{self, ChangeDataEvent};
 
 /// Messages that have arrived together reach the consumer in one call.
 const MESSAGES_PER_TURN: usize = 64;
+/// The registrations that are fetched into the cache together.
+const READ_AHEAD: usize = 64;
 
 /// Serves the pieces that are placed on `store`, with a stream for as long as there are any.
 pub(super) async fn run(shared: Arc<Shared>, store: u64, mut inbox: UnboundedReceiver<Placed>) {
@@ -85,7 +87,7 @@ impl Session {
         // It holds no more than one request to register and one to deregister per registration.
         let (requests, outbox) = mpsc::unbounded_channel();
         let mut messages = pin!(open(self.shared.stores.dial(self.store).await?, outbox));
-        let period = self.tick_period();
+        let mut period = self.tick_period();
         let mut ticks = interval(period);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -101,7 +103,8 @@ impl Session {
                     if self.registry.is_empty() {
                         return Ok(());
                     }
-                    ticks.reset();
+                    period = self.tick_period();
+                    ticks.reset_after(period);
                 }
                 Some(placed) = inbox.recv() => self.registry.enqueue(placed),
                 message = messages.next() => {
@@ -120,6 +123,7 @@ impl Session {
         for message in messages.take(MESSAGES_PER_TURN) {
             let message = message.ok_or_else(|| Error::unavailable("the store ended the stream"))??;
             self.heard_at = self.registry.clock;
+            self.delivery.begin_round();
             self.registry
                 .prefetch(message.events.iter().map(|it| Key { request: it.request_id, region: it.region_id }));
             for event in message.events {
@@ -132,8 +136,12 @@ impl Session {
                 }
             }
             if let Some(resolved) = message.resolved_ts {
-                for region in resolved.regions {
-                    self.handle_resolved(Key { request: resolved.request_id, region }, Ts(resolved.ts)).await;
+                for regions in resolved.regions.chunks(READ_AHEAD) {
+                    let key = |region: &u64| Key { request: resolved.request_id, region: *region };
+                    self.registry.prefetch(regions.iter().map(key));
+                    for region in regions {
+                        self.handle_resolved(key(region), Ts(resolved.ts)).await;
+                    }
                 }
             }
             if self.delivery.is_full() {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use tiderace_common::schema::TableName;
 
 use super::step::{Repeat, Step};
-use crate::mysql::failure::{Attempt, code};
+use crate::mysql::failure::{Attempt, Failure, code};
 use crate::mysql::quote;
 use crate::mysql::session::Session;
 
@@ -50,12 +50,15 @@ impl State {
         for object in &step.objects {
             definitions.push(definition(session, object).await?);
         }
+        // InnoDB lists its tables only once it can lock each, so a long DDL on any other table blocks the list.
+        let is_dispensable =
+            |failure: &Failure| step.repeat == Repeat::Harmless && failure.code() == Some(code::LOCK_WAIT_TIMEOUT);
         let storage = match step.repeat {
             Repeat::ShownByDefinition => None,
             Repeat::Harmless | Repeat::Undoes => {
                 match storage(session, step, &definitions, tidb).await {
                     // On MySQL it takes the PROCESS privilege.
-                    Err(failure) if !failure.is_transient() => {
+                    Err(failure) if !failure.is_transient() || is_dispensable(&failure) => {
                         tracing::debug!(%failure, "cannot read the ids of tables");
                         None
                     }
@@ -121,7 +124,7 @@ async fn storage(
 ) -> Attempt<Option<Storage>> {
     let mut ids = Vec::new();
     for (table, _) in step.objects.iter().zip(definitions).filter(|(_, text)| text.is_some()) {
-        let mut rows = session.rows(if tidb { tidb_ids(table) } else { innodb_ids(table) }).await?;
+        let mut rows = session.rows(if tidb { tidb_ids(table) } else { innodb_ids(table, step.repeat) }).await?;
         if rows.is_empty() {
             return Ok(None);
         }
@@ -142,11 +145,12 @@ fn tidb_ids(table: &TableName) -> String {
     )
 }
 
-fn innodb_ids(table: &TableName) -> String {
+fn innodb_ids(table: &TableName, repeat: Repeat) -> String {
+    let hint = if repeat == Repeat::Harmless { "/*+ SET_VAR(lock_wait_timeout=1) */ " } else { "" };
     let name = quote::string(&format!("{}/{}", file_name(&table.schema), file_name(&table.table)));
     // A partition is listed as `schema/table#p#partition`.
     format!(
-        "SELECT NAME,TABLE_ID FROM information_schema.INNODB_TABLES \
+        "SELECT {hint}NAME,TABLE_ID FROM information_schema.INNODB_TABLES \
          WHERE CAST(SUBSTRING_INDEX(NAME,'#',1) AS BINARY)=IF(@@lower_case_table_names,LOWER({name}),{name})"
     )
 }

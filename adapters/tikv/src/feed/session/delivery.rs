@@ -2,10 +2,11 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tiderace_common::{Error, ErrorKind, RawChange, SubscriptionId, Ts};
-use tokio::time::timeout;
+use tiderace_common::{Error, ErrorKind, RawChange, SubscriptionId, Ts, idle_pace};
+use tokio::time::{Instant, timeout};
 
 use crate::feed::Shared;
 use crate::feed::progress::Piece;
@@ -21,11 +22,21 @@ pub(super) struct Delivery {
     bytes: usize,
     progress: Vec<(SubscriptionId, Ts)>,
     breach: Option<Error>,
+    /// Read once for a whole message of resolved timestamps.
+    now: Instant,
+    idle_pace: Duration,
 }
 
 impl Delivery {
     pub(super) fn new(shared: Arc<Shared>, store: u64) -> Self {
-        Self { shared, store, changes: Vec::new(), bytes: 0, progress: Vec::new(), breach: None }
+        let (changes, progress, now, idle_pace) = (Vec::new(), Vec::new(), Instant::now(), Duration::ZERO);
+        Self { shared, store, changes, bytes: 0, progress, breach: None, now, idle_pace }
+    }
+
+    /// Call it before each batch of [`Self::advance`].
+    pub(super) fn begin_round(&mut self) {
+        (self.now, self.idle_pace) =
+            (Instant::now(), idle_pace(self.shared.subscription_count.load(Ordering::Relaxed)));
     }
 
     /// Takes the changes of `piece`. Call [`Self::take_breach`] afterwards.
@@ -36,6 +47,7 @@ impl Delivery {
                 let what = format!("a change committed at {} came after resolved ts {resolved}", change.commit_ts);
                 self.breach = Some(Error::new(ErrorKind::Corrupt, what));
             } else if wanted {
+                piece.note_commit(change.commit_ts);
                 self.bytes += change.payload_size() + size_of::<RawChange>();
                 self.changes.push((id, change));
             }
@@ -52,7 +64,7 @@ impl Delivery {
         if !self.changes.is_empty() {
             self.flush().await;
         }
-        if let Some(ts) = piece.advance(resolved).filter(|_| !piece.has_ended()) {
+        if let Some(ts) = piece.advance(resolved, self.now, self.idle_pace).filter(|_| !piece.has_ended()) {
             self.progress.push((piece.id(), ts));
         }
     }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tiderace_common::{BlockerKind, Error, Result, Ts};
+use tiderace_common::{BlockerKind, Error, Result, Ts, idle_pace};
 
 use super::Session;
 use crate::backoff::within;
@@ -19,7 +19,8 @@ impl Session {
     pub(super) fn tick_period(&self) -> Duration {
         let timeouts = &self.shared.options.timeouts;
         let shortest = timeouts.stuck_lock.min(timeouts.silence).min(timeouts.initial_scan);
-        (shortest / 4).clamp(Duration::from_millis(10), Duration::from_millis(500))
+        let period = (shortest / 4).clamp(Duration::from_millis(10), Duration::from_millis(500));
+        period.max(idle_pace(self.registry.live.len()))
     }
 
     pub(super) async fn tick(&mut self, period: Duration) -> Result<()> {
