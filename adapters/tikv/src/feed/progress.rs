@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use smallvec::{SmallVec, smallvec};
 use tiderace_common::{Blocker, BlockerKind, KeyRange, Span, Subscription, SubscriptionId, Ts};
 use tokio::time::Instant;
 
@@ -42,7 +43,7 @@ pub(super) struct Subscribed {
 
 struct Progress {
     /// One per piece. A vacant one stands at [`Ts::MAX`].
-    slots: Vec<Slot>,
+    slots: SmallVec<[Slot; 1]>,
     vacant: Vec<usize>,
     lowest: Ts,
     /// The slots are searched only when the last one leaves `lowest`.
@@ -76,7 +77,7 @@ pub(super) struct Piece {
 impl Subscribed {
     pub(super) fn start(subscription: Subscription) -> (Arc<Self>, Piece) {
         let Subscription { id, span, from, filter_loop, .. } = subscription;
-        let slots = vec![Slot { resolved: from, since: Instant::now(), place: None, trouble: None }];
+        let slots = smallvec![Slot { resolved: from, since: Instant::now(), place: None, trouble: None }];
         let progress = Mutex::new(Progress { slots, vacant: Vec::new(), lowest: from, at_lowest: 1, reported: None });
         let subscription = Arc::new(Self { id, filter_loop, ended: false.into(), last_commit: 0.into(), progress });
         let piece =
