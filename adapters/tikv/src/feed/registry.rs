@@ -85,6 +85,10 @@ impl Registry {
         self.live.is_empty() && self.queue.is_empty()
     }
 
+    pub(super) fn has_queue(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
     pub(super) fn enqueue(&mut self, placed: Placed) {
         // A running table does not wait behind the first scans of new ones.
         if placed.0.has_advanced {

@@ -123,7 +123,7 @@ impl Session {
         for message in messages.take(MESSAGES_PER_TURN) {
             let message = message.ok_or_else(|| Error::unavailable("the store ended the stream"))??;
             self.heard_at = self.registry.clock;
-            self.delivery.begin_round();
+            self.delivery.begin_round(self.registry.has_queue());
             self.registry
                 .prefetch(message.events.iter().map(|it| Key { request: it.request_id, region: it.region_id }));
             for event in message.events {

@@ -15,6 +15,9 @@ const BATCH_BYTES: usize = 1 << 20;
 /// A consumer that takes longer is named as the blocker.
 const SLOW_CONSUMER: Duration = Duration::from_millis(200);
 
+/// Pieces that wait for their scan hold the checkpoint anyway, and get the CPU that idle tables would take.
+const QUEUE_SLOWDOWN: u32 = 8;
+
 pub(super) struct Delivery {
     shared: Arc<Shared>,
     store: u64,
@@ -34,9 +37,9 @@ impl Delivery {
     }
 
     /// Call it before each batch of [`Self::advance`].
-    pub(super) fn begin_round(&mut self) {
-        (self.now, self.idle_pace) =
-            (Instant::now(), idle_pace(self.shared.subscription_count.load(Ordering::Relaxed)));
+    pub(super) fn begin_round(&mut self, has_queue: bool) {
+        let pace = idle_pace(self.shared.subscription_count.load(Ordering::Relaxed));
+        (self.now, self.idle_pace) = (Instant::now(), if has_queue { pace * QUEUE_SLOWDOWN } else { pace });
     }
 
     /// Takes the changes of `piece`. Call [`Self::take_breach`] afterwards.
