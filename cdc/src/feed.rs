@@ -34,6 +34,8 @@ pub struct FeedStatus {
     pub tables: usize,
     /// The row changes written since the process started.
     pub rows_written: u64,
+    /// The same for DDL statements.
+    pub ddls_written: u64,
     /// What holds the checkpoint, while it stands still.
     pub blocker: Option<Blocker>,
 }
@@ -65,6 +67,7 @@ pub(crate) struct Feed {
     /// With the checkpoint at which the state was entered.
     state: watch::Sender<(FeedState, Ts)>,
     rows_written: Arc<AtomicU64>,
+    ddls_written: Arc<AtomicU64>,
 }
 
 impl Feed {
@@ -85,6 +88,7 @@ impl Feed {
             progress,
             state,
             rows_written: Arc::default(),
+            ddls_written: Arc::default(),
         }
     }
 
@@ -109,6 +113,7 @@ impl Feed {
             lag: now.since(progress.flushed.max(checkpoint)),
             tables: progress.tables,
             rows_written: self.rows_written.load(Ordering::Relaxed),
+            ddls_written: self.ddls_written.load(Ordering::Relaxed),
             blocker: progress.blocker,
         }
     }
@@ -179,7 +184,8 @@ impl Feed {
         let (services, changefeed) = (&node.services, &self.changefeed);
         let term = services.metadata.begin_term(&changefeed.id, self.start).await?;
         let mut options = DispatcherOptions::default();
-        (options.lanes, options.rows_written) = (node.cores, self.rows_written.clone());
+        options.lanes = node.cores;
+        (options.rows_written, options.ddls_written) = (self.rows_written.clone(), self.ddls_written.clone());
         let (transport, events) = (services.transport.clone(), node.events.clone());
         let dispatchers = DispatcherManager::new(
             changefeed.clone(),

@@ -200,13 +200,16 @@ impl Lane {
     }
 
     fn handle_written(&mut self, dispatchers: Vec<DispatcherId>, written: Written) {
+        let options = &self.shared.options;
         if let Written::Rows(count) = written {
-            self.shared.options.rows_written.fetch_add(count as u64, Ordering::Relaxed);
+            options.rows_written.fetch_add(count as u64, Ordering::Relaxed);
+        } else if let Written::Ddl = written {
+            options.ddls_written.fetch_add(1, Ordering::Relaxed);
         }
         for (index, id) in dispatchers.into_iter().enumerate() {
             self.update(id, |dispatcher| match &written {
                 Written::Rows(_) => dispatcher.handle_rows_written(),
-                Written::Block => dispatcher.handle_block_written(),
+                Written::Ddl | Written::Syncpoint => dispatcher.handle_block_written(),
                 Written::Ledger(positions) => dispatcher.handle_ledger(positions.get(index).copied().flatten()),
             });
         }

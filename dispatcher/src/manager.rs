@@ -25,11 +25,13 @@ pub struct DispatcherOptions {
     pub lanes: usize,
     /// Counts the row changes that the sink has confirmed. Keep a clone to read it.
     pub rows_written: Arc<AtomicU64>,
+    /// The same for DDL statements.
+    pub ddls_written: Arc<AtomicU64>,
 }
 
 impl Default for DispatcherOptions {
     fn default() -> Self {
-        Self { lanes: 2, rows_written: Arc::default() }
+        Self { lanes: 2, rows_written: Arc::default(), ddls_written: Arc::default() }
     }
 }
 

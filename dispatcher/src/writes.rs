@@ -28,7 +28,8 @@ struct Call {
 pub(crate) enum Written {
     /// With the number of rows.
     Rows(usize),
-    Block,
+    Ddl,
+    Syncpoint,
     /// The ledger's answer for each dispatcher of the call.
     Ledger(Vec<Option<Position>>),
 }
@@ -62,12 +63,11 @@ impl Writes {
         self.spawn(vec![dispatcher], false, async move {
             match event {
                 BlockEvent::Ddl(ddl) => match &ddl.refusal {
-                    Some(refusal) => return Err(refusal.clone()),
-                    None => sink.write_ddl(&ddl).await?,
+                    Some(refusal) => Err(refusal.clone()),
+                    None => sink.write_ddl(&ddl).await.map(|()| Written::Ddl),
                 },
-                BlockEvent::Syncpoint(ts) => sink.write_syncpoint(ts).await?,
+                BlockEvent::Syncpoint(ts) => sink.write_syncpoint(ts).await.map(|()| Written::Syncpoint),
             }
-            Ok(Written::Block)
         });
     }
 

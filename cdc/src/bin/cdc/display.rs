@@ -48,7 +48,8 @@ impl Display {
             never = self.refresh(&statuses) => never,
         };
         for status in statuses() {
-            tracing::info!(changefeed = %status.id, checkpoint = %status.checkpoint, rows = status.rows_written, "ended");
+            let (rows, ddls) = (status.rows_written, status.ddls_written);
+            tracing::info!(changefeed = %status.id, checkpoint = %status.checkpoint, rows, ddls, "ended");
         }
         outcome
     }
