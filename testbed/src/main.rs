@@ -17,6 +17,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+/// `testbed receive` is the baseline of a benchmark, and is tuned as `cdc` is.
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
 /// The least time between two `followed` lines.
 const REPORT_INTERVAL: Duration = Duration::from_millis(10);
 

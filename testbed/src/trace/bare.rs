@@ -44,7 +44,7 @@ pub async fn receive(
     let mut pd = PdClient::new(connect(pd_url.to_owned()).await?).max_decoding_message_size(usize::MAX);
     let members = pd.get_members(GetMembersRequest::default()).await?.into_inner();
     let cluster_id = members.header.unwrap_or_default().cluster_id;
-    let header = Some(RequestHeader { cluster_id, ..Default::default() });
+    let header = Some(RequestHeader { cluster_id });
     let [start_key, end_key] = [0, trace.tables].map(|position| {
         let mut bound = Vec::new();
         comparable_bytes(&mut bound, &table_prefix(table_id(position)));

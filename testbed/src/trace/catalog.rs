@@ -29,16 +29,20 @@ fn database_id(position: u64) -> SchemaId {
     SchemaId(FIRST_DATABASE + (position / TABLES_PER_DATABASE).cast_signed())
 }
 
-/// sysbench's table. Every layout but the first has up to eight more columns, which the rows leave NULL.
+/// Every layout but the first has up to eight columns more than sysbench's table, which the rows leave NULL.
+pub(super) fn extra_columns(layout: u64) -> impl Iterator<Item = String> {
+    let count = if layout == 0 { 0 } else { layout % 8 + 1 };
+    (0..count).map(move |extra| format!("attribute_{layout}_{extra}"))
+}
+
 fn definition(trace: &Trace, position: u64, layout: u64) -> Result<Table> {
     let text = if trace.text_bytes <= 120 { "char(120)" } else { "varchar(16000)" };
     let mut columns = Vec::new();
     for (name, of) in [("id", "bigint"), ("k", "int"), ("c", text), ("pad", "char(60)")] {
         columns.push(Column::new(name, of)?.not_null());
     }
-    let extras = if layout == 0 { 0 } else { layout % 8 + 1 };
-    for (extra, of) in (0..extras).zip(EXTRA_TYPES.iter().cycle()) {
-        columns.push(Column::new(&format!("attribute_{layout}_{extra}"), of)?);
+    for (name, of) in extra_columns(layout).zip(EXTRA_TYPES.iter().cycle()) {
+        columns.push(Column::new(&name, of)?);
     }
     let mut table = Table::new(columns).with_primary_key(&["id"]);
     table.indexes.push(Index::new("k_1", &["k"]));

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::catalog::{DdlKind, ddls, table_name};
+use super::catalog::{DdlKind, ddls, extra_columns, table_name};
 use super::rows::{Image, Rows};
 use super::{Error, ROWS_PER_TRANSACTION, Result, Trace, unix_micros};
 
@@ -67,13 +67,17 @@ struct Checker<'a> {
     /// How often each row and each DDL has yet to come.
     missing_rows: Vec<u8>,
     missing_ddls: FxHashMap<(DdlKind, String), u8>,
+    /// The commit ts of each table's last row.
+    newest: FxHashMap<u64, u64>,
+    /// Copies are interleaved in any way.
+    is_ordered: bool,
     /// The ts at which the replay began, as the first row has it.
     base: Option<u64>,
     checked: Checked,
 }
 
 /// Reads `output` to its end. It must be canal-json with the TiDB extension, and hold every row and DDL of `trace`
-/// `copies` times, each row with its table, values and commit ts.
+/// `copies` times, each row with its table, values and commit ts. A single copy must have each table in commit order.
 pub fn check(trace: &Trace, copies: u8, output: impl Read) -> Result<Checked> {
     trace.validate()?;
     let mut checker = Checker {
@@ -81,6 +85,8 @@ pub fn check(trace: &Trace, copies: u8, output: impl Read) -> Result<Checked> {
         rows: Rows::new(trace),
         missing_rows: vec![copies; trace.rows as usize],
         missing_ddls: ddls(trace).map(|(kind, position)| ((kind, table_name(position).table), copies)).collect(),
+        newest: FxHashMap::default(),
+        is_ordered: copies == 1,
         base: None,
         checked: Checked::default(),
     };
@@ -110,7 +116,7 @@ impl Checker<'_> {
             "CREATE" => DdlKind::Create,
             "ALTER" => DdlKind::Alter,
             "ERASE" => DdlKind::Drop,
-            _ => return Ok(self.take_row(&message, read_at)?),
+            _ => return Ok(self.take_row(line, &message, read_at)?),
         };
         let missing = self.missing_ddls.get_mut(&(kind, message.table.to_owned())).ok_or("an unknown DDL")?;
         *missing = missing.checked_sub(1).ok_or("a repeated DDL")?;
@@ -118,7 +124,7 @@ impl Checker<'_> {
         Ok(())
     }
 
-    fn take_row(&mut self, message: &Message<'_>, read_at: u64) -> Result<(), &'static str> {
+    fn take_row(&mut self, line: &str, message: &Message<'_>, read_at: u64) -> Result<(), &'static str> {
         let ([data], commit_ts) = message.data.as_ref().zip(message.extension.commit_ts).ok_or("not a row")?;
         let id = data.id.parse().map_err(|_| "an unknown id")?;
         let number = self.rows.number(id).ok_or("a row in a trace without any")?;
@@ -139,12 +145,18 @@ impl Checker<'_> {
         if !same(sides[0], change.before) || !same(sides[1], change.after) {
             return Err("a row with wrong values");
         }
+        if !extra_columns(change.table % self.trace.layouts).all(|name| line.contains(&format!("\"{name}\":null"))) {
+            return Err("a row with missing columns");
+        }
         let base = commit_ts.wrapping_sub(self.trace.commit_offset(number / ROWS_PER_TRANSACTION));
         if *self.base.get_or_insert(base) != base {
             return Err("a row with a wrong commit ts");
         }
         let missing = &mut self.missing_rows[number as usize];
         *missing = missing.checked_sub(1).ok_or("a repeated row")?;
+        if self.is_ordered && self.newest.insert(change.table, commit_ts) > Some(commit_ts) {
+            return Err("a row out of order");
+        }
         self.checked.rows += 1;
         self.checked.arrivals.extend(self.trace.rows_per_second.map(|_| (commit_ts, read_at)));
         Ok(())
@@ -177,6 +189,15 @@ mod tests {
     }
 
     #[test]
+    fn rows_out_of_order_or_without_the_columns_of_their_layout_fail() {
+        let fault = |trace: &Trace, lines: Vec<String>| check(trace, 1, lines.join("\n").as_bytes()).unwrap_err();
+        let one_table = Trace { rows: 8, ..Trace::default() };
+        assert!(fault(&one_table, output(&one_table).into_iter().rev().collect()).to_string().contains("out of order"));
+        let layouts = Trace { rows: 64, tables: 2, layouts: 2, ..Trace::default() };
+        assert!(fault(&layouts, output(&layouts)).to_string().contains("missing columns"));
+    }
+
+    #[test]
     fn only_the_whole_trace_passes() {
         let trace = Trace { rows: 8, tables: 3, regions_per_table: 2, ..Trace::default() };
         let verdict = |edit: &dyn Fn(&mut Vec<String>)| {
@@ -184,7 +205,7 @@ mod tests {
             edit(&mut lines);
             check(&trace, 1, lines.join("\n").as_bytes()).map_or_else(|error| error.to_string(), |_| "whole".into())
         };
-        assert_eq!(verdict(&|lines| lines.reverse()), "whole");
+        assert_eq!(verdict(&|_| {}), "whole");
         assert!(verdict(&|lines| drop(lines.pop())).contains("7 of 8 rows"));
         assert!(verdict(&|lines| lines[1] = lines[0].clone()).contains("repeated"));
         let edits = [

@@ -171,9 +171,11 @@ impl<'a, 'b> Cdc<'a, 'b> {
     /// Stops the process, and fails unless each changefeed has written the whole trace.
     pub(super) async fn finish(self) -> Result<Checked> {
         self.process.terminate(WAIT_LIMIT).await?;
-        let written = rows_written(&self.dir.path().join("cdc.log"))?;
-        let expected = vec![self.stage.trace.rows; self.setup.changefeeds.into()];
-        ensure!(written == expected, "the changefeeds wrote {written:?} rows, not {expected:?}");
+        for (what, count) in [("rows", self.stage.trace.rows), ("ddls", self.stage.trace.ddls)] {
+            let written = written(&self.dir.path().join("cdc.log"), what)?;
+            let expected = vec![count; self.setup.changefeeds.into()];
+            ensure!(written == expected, "the changefeeds wrote {written:?} {what}, not {expected:?}");
+        }
         let checked = match self.checker {
             Some(mut checker) => serde_json::from_str(&checker.hear("checked").await?)?,
             None => Checked::default(),
@@ -182,9 +184,9 @@ impl<'a, 'b> Cdc<'a, 'b> {
     }
 }
 
-/// The rows that each changefeed's sink has acknowledged, as `cdc run` logs them at its end.
-pub(super) fn rows_written(log: &Path) -> Result<Vec<u64>> {
-    let log = fs::read_to_string(log)?;
-    let counts = log.lines().filter(|line| line.contains(" ended ")).filter_map(|line| line.split_once(" rows="));
+/// The `rows` or `ddls` that each changefeed's sink has acknowledged, as `cdc run` logs them at its end.
+pub(super) fn written(log: &Path, what: &str) -> Result<Vec<u64>> {
+    let (log, field) = (fs::read_to_string(log)?, format!(" {what}="));
+    let counts = log.lines().filter(|line| line.contains(" ended ")).filter_map(|line| line.split_once(&field));
     counts.map(|(_, rest)| Ok(rest.split(' ').next().unwrap_or(rest).parse()?)).collect()
 }

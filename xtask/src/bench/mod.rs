@@ -123,6 +123,7 @@ impl Bench {
             print!("{}", figures::table(&label, &result));
         }
         (result["name"], result["scale"]) = (json!(label), json!(self.args.scale));
+        result["runs"] = json!(self.args.runs);
         result["cores"] = json!(std::thread::available_parallelism()?);
         Ok((label, result))
     }

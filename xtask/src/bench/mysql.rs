@@ -10,7 +10,7 @@ use mysql_async::{Conn, Row};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::cdc::rows_written;
+use super::cdc::written;
 use super::figures::{Series, ratio};
 use super::talker::Talker;
 use super::{Bench, WAIT_LIMIT};
@@ -22,13 +22,15 @@ const TABLES: u64 = 4;
 const TABLE_ROWS: u64 = 100_000;
 /// The same for both sides. A sync at each commit would cost the replica far more than `cdc`, so there is none. Nor
 /// does the replica keep the order of commits, which `cdc` does not keep between tables.
-const TARGET_FLAGS: [&str; 7] = [
+const TARGET_FLAGS: [&str; 8] = [
     "--server-id=2",
     "--innodb-buffer-pool-size=1G",
     "--innodb-redo-log-capacity=512M",
     "--innodb-flush-log-at-trx-commit=2",
     "--replica-parallel-workers=4",
     "--replica-preserve-commit-order=OFF",
+    // In milliseconds. It says how far it is only that often.
+    "--replica-checkpoint-period=50",
     "--sync-relay-log=0",
 ];
 
@@ -151,7 +153,7 @@ impl Backlog {
         let (changed_before, began) = (rows_changed(&mut conn).await?, Instant::now());
         Process::spawn("cdc", &mut command, &log)?.succeed_within(WAIT_LIMIT).await?;
         let (mut run, changed) = self.confirm(&mut conn, began, changed_before).await?;
-        let changes: u64 = rows_written(&log)?.iter().sum();
+        let changes: u64 = written(&log, "rows")?.iter().sum();
         (run["row_changes"], run["folded_share"]) = (changes.into(), (1.0 - changed as f64 / changes as f64).into());
         Ok(run)
     }

@@ -14,12 +14,13 @@ use super::{Bench, usage};
 const ROWS: u64 = 5_000_000;
 pub(super) const TABLES: u64 = 1000;
 const MAIN: &str = "1000-tables";
+const ONE_TABLE: &str = "1-table";
 const SETUP: Setup = Setup { threads: Some(2), ..Setup::new(Output::Discarded) };
 
 pub(super) async fn run(bench: &Bench) -> Result<Value> {
     let main = Trace { rows: bench.scaled_rows(ROWS), tables: bench.scaled(TABLES), ..Trace::default() };
     let others = [
-        ("1-table", (Trace { tables: 1, regions_per_table: 12, ..main.clone() }, SETUP)),
+        (ONE_TABLE, (Trace { tables: 1, regions_per_table: 12, ..main.clone() }, SETUP)),
         ("100000-tables", (Trace { tables: bench.scaled(100_000), ..main.clone() }, SETUP)),
         ("backlog", (Trace { held: true, ..main.clone() }, Setup { budget_mib: 256, ..SETUP })),
     ];
@@ -31,13 +32,13 @@ pub(super) async fn run(bench: &Bench) -> Result<Value> {
     Ok(json!({
         "ratio": variants[MAIN]["ratio"],
         "worst_ratio": quantile(other_names.map(|name| number(&variants[name]["ratio"])), 0.0),
-        "two_thread_speedup": ratio(&variants[MAIN]["cdc"], &variants[MAIN]["cdc_one_thread"], "rows_per_second"),
+        "two_thread_speedup": variants[MAIN]["two_thread_speedup"],
         "variants": variants,
     }))
 }
 
 async fn compare(bench: &Bench, name: &str, trace: Trace, setup: Setup) -> Result<Value> {
-    let rows = trace.rows;
+    let (rows, on_one_thread_too) = (trace.rows, [MAIN, ONE_TABLE].contains(&name));
     let mut stage = Stage::start(bench, trace, setup).await?;
     Cdc::replay(&mut stage, Setup { output: Output::Checked, ..setup }).await?;
     let [mut baseline, mut two, mut one] =
@@ -45,14 +46,15 @@ async fn compare(bench: &Bench, name: &str, trace: Trace, setup: Setup) -> Resul
     for _ in bench.runs() {
         baseline.push(bare_client(&mut stage).await?);
         two.push(product(&mut stage, setup).await?);
-        if name == MAIN {
+        if on_one_thread_too {
             one.push(product(&mut stage, Setup { threads: Some(1), ..setup }).await?);
         }
     }
     let mut variant = json!({"rows": rows, "baseline": baseline.summary(), "cdc": two.summary()});
     variant["ratio"] = json!(ratio(&variant["cdc"], &variant["baseline"], "rows_per_cpu_second"));
-    if name == MAIN {
+    if on_one_thread_too {
         variant["cdc_one_thread"] = one.summary();
+        variant["two_thread_speedup"] = json!(ratio(&variant["cdc"], &variant["cdc_one_thread"], "rows_per_second"));
     }
     Ok(variant)
 }

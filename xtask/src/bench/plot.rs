@@ -60,6 +60,7 @@ fn draw(results: &[Value]) -> Result<String> {
     for (name, field, what, goal) in FIGURES {
         let Some(result) = results.iter().rfind(|result| result["name"] == name) else { continue };
         ensure!(result["scale"] == 1.0, "{name} was not run at full size");
+        ensure!(result["runs"].as_u64() >= Some(3), "{name} was run fewer than three times");
         let figure = result[field].as_f64().with_context(|| format!("{name} has no {field}"))?;
         let (sign, bound, is_met) = match goal {
             Goal::AtLeast(bound) => ('≥', bound, figure >= bound),
@@ -93,10 +94,11 @@ mod tests {
 
     #[test]
     fn missed_goal_is_marked_and_a_small_run_refused() {
-        let memory = |scale| [json!({"name": "memory", "scale": scale, "peak_mib": 200.0, "growth": 1.5})];
-        let svg = draw(&memory(1.0)).unwrap();
+        let memory =
+            |scale, runs| [json!({"name": "memory", "scale": scale, "runs": runs, "peak_mib": 200.0, "growth": 1.5})];
+        let svg = draw(&memory(1.0, 3)).unwrap();
         assert!(svg.contains(r#"width="65.0""#) && svg.contains("200 (goal ≤ 400)"), "{svg}");
         assert!(svg.contains("1.500 (goal ≤ 1.2, missed)"), "{svg}");
-        assert!(draw(&memory(0.1)).is_err());
+        assert!(draw(&memory(0.1, 3)).is_err() && draw(&memory(1.0, 1)).is_err());
     }
 }

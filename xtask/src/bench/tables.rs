@@ -19,7 +19,7 @@ const LAYOUTS: u64 = 128;
 const ROWS_PER_SECOND: u64 = 20_000;
 const WRITING_SECONDS: u64 = 5;
 /// In rounds of resolved timestamps.
-const IDLE_ROUNDS: f64 = 10.0;
+const IDLE_ROUNDS: f64 = 20.0;
 const SETUP: Setup = Setup::new(Output::Checked);
 
 pub(super) async fn run(bench: &Bench) -> Result<Value> {
