@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHasher};
 use tiderace_common::schema::{TableKind, TableName, TableSchema};
-use tiderace_common::{Result, SchemaId, TableFilter, TableId};
+use tiderace_common::{IdMap, Result, SchemaId, TableFilter, TableId};
 
 use crate::effect::Change;
 use crate::snapshot::{Meta, corrupt};
@@ -26,7 +26,7 @@ pub(crate) struct Catalog {
     /// By lower-case name.
     schema_ids: FxHashMap<String, SchemaId>,
     /// By logical and by physical id.
-    tables: FxHashMap<TableId, Table>,
+    tables: IdMap<TableId, Table>,
     names: BTreeSet<(NameKey, TableId)>,
     /// Foreign keys, both ways. Renaming a parent changes its children upstream, but the job does not say so.
     parents: BTreeSet<(TableId, NameKey)>,
@@ -60,7 +60,9 @@ impl Catalog {
     pub(crate) fn new(meta: Meta) -> Self {
         let mut catalog = Self::default();
         meta.schemas.iter().for_each(|(id, name)| catalog.set_schema(*id, Some(name)));
-        meta.tables.iter().for_each(|table| catalog.insert(table));
+        meta.tables.iter().for_each(|table| catalog.insert_without_name(table));
+        // Names come in no order, and sorting them once is far cheaper than inserting each.
+        catalog.names = meta.tables.iter().map(|table| (key_of(table), table.id())).collect();
         catalog
     }
 
@@ -85,7 +87,7 @@ impl Catalog {
     }
 
     pub(crate) fn physical_tables(&self) -> impl Iterator<Item = (TableId, &Table)> {
-        self.tables.iter().map(|(id, table)| (*id, table)).filter(|(id, table)| holds_rows_under(table, *id))
+        self.tables.iter().filter(|(id, table)| holds_rows_under(table, *id))
     }
 
     pub(crate) fn tables_of(&self, schema: SchemaId) -> impl Iterator<Item = &Table> {
@@ -134,10 +136,14 @@ impl Catalog {
     }
 
     fn insert(&mut self, table: &Table) {
+        self.names.insert((key_of(table), table.id()));
+        self.insert_without_name(table);
+    }
+
+    fn insert_without_name(&mut self, table: &Table) {
         for id in table.physical_ids().iter().copied().chain([table.id()]) {
             self.tables.insert(id, table.clone());
         }
-        self.names.insert((key_of(table), table.id()));
         for TableName { schema, table: parent } in table.foreign_key_parents() {
             if let Some(schema) = self.schema_named(schema) {
                 self.link(table.id(), name_key(schema, parent));

@@ -37,9 +37,10 @@ pub(crate) struct Attached {
     pub(crate) listener: Arc<dyn StoreListener>,
 }
 
-/// Equal for all readers that could share a subscription.
+/// Equal for all readers that could share a subscription. It rises with the table's id, as registrations do, so that
+/// an ordered index of them is filled at its end.
 pub(crate) fn sharing_hash(span: &Span, filter_loop: bool) -> u64 {
-    FxBuildHasher.hash_one((span, filter_loop))
+    (span.table().0.cast_unsigned() << 16) | (FxBuildHasher.hash_one((span, filter_loop)) & 0xffff)
 }
 
 impl Subscription {
