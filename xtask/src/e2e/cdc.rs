@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::checkpoint::Checkpoint;
-use super::process::Process;
+use super::process::{Deadline, Process};
 
 const STOP_LIMIT: Duration = Duration::from_secs(90);
 
@@ -20,6 +20,8 @@ pub(super) struct Cdc {
     dir: PathBuf,
     /// `None` between `kill` and `start`.
     process: Option<Process>,
+    /// The size of the log when this life began.
+    logged_before: u64,
     checkpoint: Checkpoint,
 }
 
@@ -33,6 +35,7 @@ impl Cdc {
             binary: binary.to_owned(),
             dir: dir.to_owned(),
             process: None,
+            logged_before: 0,
             checkpoint: Checkpoint::in_dir(&dir.join("data")),
         })
     }
@@ -46,6 +49,7 @@ impl Cdc {
         let mut command = Command::new(&self.binary);
         command.arg("run").args(&self.arguments).args(["--checkpoint-interval", self.checkpoint_interval]);
         command.arg("--config").arg(self.dir.join("changefeed.toml")).arg("--data-dir").arg(self.dir.join("data"));
+        self.logged_before = self.logged();
         self.process = Some(Process::spawn("cdc", &mut command, &self.log_file())?);
         Ok(())
     }
@@ -65,6 +69,12 @@ impl Cdc {
 
     /// Expects it to stop cleanly on SIGTERM.
     pub(super) async fn stop(&mut self) -> Result<()> {
+        // A program that has only just started has no signal handler yet. `cdc` has one before it logs.
+        let deadline = Deadline::after(STOP_LIMIT);
+        while self.logged() == self.logged_before {
+            self.check()?;
+            deadline.tick(|| "cdc to log its first line".to_owned()).await?;
+        }
         self.process.take().context("cdc is not running")?.terminate(STOP_LIMIT).await?;
         self.check()
     }
@@ -89,6 +99,10 @@ impl Cdc {
     pub(super) fn state(&self) -> String {
         let tail = self.process.as_ref().map(Process::log_tail).unwrap_or_default();
         format!("the checkpoint is {:?}\n{tail}", self.checkpoint())
+    }
+
+    fn logged(&self) -> u64 {
+        fs::metadata(self.log_file()).map_or(0, |log| log.len())
     }
 
     fn log_file(&self) -> PathBuf {
