@@ -22,3 +22,13 @@ async fn with_no_duration_it_runs_until_interrupted() {
     cdc.until(|cdc| cdc.messages().len() > 15).await;
     assert!(cdc.end_with(Signal::INT).await.success(), "{}", cdc.log());
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn stdout_pipe_holds_a_whole_chunk() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    let mut command = tokio::process::Command::new(env!("CARGO_BIN_EXE_cdc"));
+    command.args(["playground", "--duration", "1ms"]).stdout(writer).kill_on_drop(true);
+    assert!(tokio::time::timeout(crate::rig::PATIENCE, command.status()).await.unwrap().unwrap().success());
+    assert_eq!(rustix::pipe::fcntl_getpipe_size(reader), Ok(1 << 20));
+}

@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 pub(crate) const STDOUT: &str = "stdout://?protocol=canal-json";
 pub(crate) const INTERVAL: &str = "--checkpoint-interval";
-const PATIENCE: Duration = Duration::from_secs(90);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
 
 pub(crate) struct Rig {
     pub tidb: Tidb,

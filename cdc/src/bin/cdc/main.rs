@@ -36,6 +36,10 @@ enum Command {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let display = Display::install(cli.log_level);
+    // The stdout sink writes up to 1 MiB at a time, and a pipe of the default size makes it wait for the reader every
+    // 64 KiB. Any other kind of stdout refuses this, and needs none.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::pipe::fcntl_setpipe_size(std::io::stdout(), 1 << 20);
     let outcome = tokio::runtime::Runtime::new().context("cannot start threads").and_then(|runtime| {
         let outcome = runtime.block_on(async {
             let stop = stop_on_signal().context("cannot listen for signals")?;
