@@ -112,11 +112,12 @@ impl Maintainer {
 
 impl Context {
     async fn control(&self, mut reports: mpsc::Receiver<Reports>, stop: &CancellationToken) -> Result<()> {
-        let Some(started) = stop.run_until_cancelled(self.take_over()).await else { return Ok(()) };
+        // The checkpoint stands still during the takeover too, so one clock times both.
+        let mut moved_at = Instant::now();
+        let Some(started) = stop.run_until_cancelled(self.take_over(moved_at)).await else { return Ok(()) };
         let (mut controller, mut schema_resolved) = started?;
         let mut ticks = interval_at(Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut moved_at = Instant::now();
         loop {
             if let Some((after, until)) = controller.wanted_changes() {
                 let until = until.min(schema_resolved);
@@ -155,19 +156,36 @@ impl Context {
     }
 
     /// Loads the table set at the checkpoint, once the schema store has got that far.
-    async fn take_over(&self) -> Result<(Controller, Ts)> {
+    async fn take_over(&self, began: Instant) -> Result<(Controller, Ts)> {
         let Services { pd, schemas, .. } = &self.services;
         // Whatever a predecessor wrote was committed before now.
-        let replay_until = pd.now().await?;
-        let began = Instant::now();
-        let resolved = loop {
-            match timeout(self.options.stall_after, schemas.wait_resolved_above(self.term.checkpoint.prev())).await {
-                Ok(resolved) => break resolved?,
-                Err(_) => self.blame(self.schema_blocker().await, began),
-            }
-        };
+        let pd_blocker = || async { Blocker::new(BlockerKind::Pd, "PD to tell the time", Duration::ZERO) };
+        let replay_until = self.explaining(pd.now(), pd_blocker, began).await?;
+        let resolved = schemas.wait_resolved_above(self.term.checkpoint.prev());
+        let resolved = self.explaining(resolved, || self.schema_blocker(), began).await?;
         let tables = schemas.tables(&self.changefeed.filter, self.term.checkpoint).await?;
         Ok((Controller::new(self.term.checkpoint, &tables.replicated, replay_until), resolved))
+    }
+
+    /// Waits for `work`, and blames `blocker` at each tick once the checkpoint has stood still for too long.
+    async fn explaining<T, B: Future<Output = Blocker>>(
+        &self,
+        work: impl Future<Output = T>,
+        blocker: impl Fn() -> B,
+        since: Instant,
+    ) -> T {
+        let explain = async {
+            sleep(self.options.stall_after.saturating_sub(since.elapsed())).await;
+            loop {
+                self.blame(blocker().await, since);
+                sleep(TICK).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = work => outcome,
+            never = explain => never,
+        }
     }
 
     fn handle_reports(&self, controller: &mut Controller, reports: Reports, moved_at: Instant) -> Result<()> {

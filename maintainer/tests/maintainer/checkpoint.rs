@@ -64,3 +64,14 @@ async fn stall_is_put_down_to_the_table_that_others_wait_for_until_it_ends() {
     }
     assert_eq!(rig.progress.borrow().blocker, None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn time_spent_taking_over_counts_towards_a_stall() {
+    for (delay, kind) in [(0, BlockerKind::Startup), (4, BlockerKind::Startup), (20, BlockerKind::Pd)] {
+        let mut rig = Rig::with_slow_pd(Duration::from_secs(delay), &[1], vec![]);
+        let blocker = rig.progress.wait_for(|progress| progress.blocker.is_some());
+        let blocker = tokio::time::timeout(Duration::from_millis(6500), blocker).await;
+        let blocker = blocker.unwrap_or_else(|_| panic!("silent with a delay of {delay}s")).unwrap().blocker.clone();
+        assert_eq!(blocker.map(|blocker| (blocker.kind, blocker.waited.as_secs() >= 5)), Some((kind, true)));
+    }
+}

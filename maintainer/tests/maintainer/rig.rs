@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use async_trait::async_trait;
 use tiderace_common::job::ActionType;
-use tiderace_common::mock::{MockMetadataStore, MockPdClient, MockSchemaStore, MockTransport};
+use tiderace_common::mock::{MockMetadataStore, MockSchemaStore, MockTransport};
 use tiderace_common::*;
 use tiderace_maintainer::{Maintainer, MaintainerOptions, Progress, Services};
 use tokio::sync::{mpsc, watch};
@@ -34,6 +35,25 @@ impl HistoryPin for Pin {
     fn advance(&mut self, _: Ts) {}
 }
 
+/// Takes this long to tell the time.
+struct Pd(Duration);
+
+#[async_trait]
+impl PdClient for Pd {
+    async fn now(&self) -> Result<Ts> {
+        tokio::time::sleep(self.0).await;
+        Ok(Ts(99))
+    }
+
+    async fn update_service_safe_point(&self, _: &str, _: Duration, _: Ts) -> Result<Ts> {
+        unreachable!("a maintainer only asks for the time")
+    }
+
+    async fn region_ranges(&self, _: KeyRange) -> Result<Vec<KeyRange>> {
+        unreachable!("a maintainer only asks for the time")
+    }
+}
+
 pub(crate) fn at(ts: u64) -> Position {
     Position::ddl(Ts(ts))
 }
@@ -55,8 +75,10 @@ pub(crate) fn change(ts: u64, added: &[i64], dropped: &[i64]) -> Arc<DdlEvent> {
 
 impl Rig {
     pub(crate) fn new(tables: &[i64], changes: Vec<Arc<DdlEvent>>) -> Self {
-        let mut pd = MockPdClient::new();
-        pd.expect_now().returning(|| Ok(Ts(99)));
+        Self::with_slow_pd(Duration::ZERO, tables, changes)
+    }
+
+    pub(crate) fn with_slow_pd(delay: Duration, tables: &[i64], changes: Vec<Arc<DdlEvent>>) -> Self {
         let (mut schemas, replicated) = (MockSchemaStore::new(), tables.iter().copied().map(TableId).collect());
         schemas.expect_pin().returning(|_| Ok(Box::new(Pin)));
         schemas.expect_wait_resolved_above().returning(|_| Ok(Ts::MAX));
@@ -81,7 +103,7 @@ impl Rig {
         });
 
         let services = Services {
-            pd: Arc::new(pd),
+            pd: Arc::new(Pd(delay)),
             schemas: Arc::new(schemas),
             metadata: Arc::new(metadata),
             transport: Arc::new(transport),
