@@ -148,14 +148,26 @@ impl Server {
     }
 
     /// Sends SIGKILL, which loses the last second's commits unless [`Options::flags`] say otherwise.
-    pub(crate) fn crash(&mut self) {
+    ///
+    /// If recovery undoes the rename of a file with an encoded name, MySQL misses that table until its next start
+    /// (MySQL bug 113416). So a server with such a file first recovers with its port closed.
+    pub(crate) async fn crash(&mut self) -> Result<()> {
         self.process = None;
+        if has_encoded_name(&self.dir.path().join("data"))? {
+            self.launch(&["--skip-networking"]).await?;
+            self.stop().await?;
+        }
+        Ok(())
     }
 
     /// Stops the server if it runs, and starts it on the same port with the same data.
     pub(crate) async fn restart(&mut self) -> Result<()> {
         self.stop().await?;
-        let mut process = Process::spawn(&self.name, &mut self.command(), &self.log())?;
+        self.launch(&[]).await
+    }
+
+    async fn launch(&mut self, flags: &[&str]) -> Result<()> {
+        let mut process = Process::spawn(&self.name, self.command().args(flags), &self.log())?;
         let deadline = Deadline::after(START_LIMIT);
         while self.connect().await.is_err() {
             process.check_alive()?;
@@ -244,6 +256,19 @@ fn copy_dir(from: &Path, to: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// MySQL writes `@` and a code for each character of a name that is not an ASCII letter, a digit or `_`.
+fn has_encoded_name(dir: &Path) -> Result<bool> {
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        if entry.file_name().to_string_lossy().contains('@')
+            || entry.file_type()?.is_dir() && has_encoded_name(&entry.path())?
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn write_certificates(dir: &Path) -> Result<()> {

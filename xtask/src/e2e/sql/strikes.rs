@@ -116,7 +116,7 @@ impl Strikes {
             Blow::Restart { crash, kill } => {
                 self.observer = None;
                 if crash && cdc.checkpoint() >= Some(self.no_crash_before) {
-                    downstream.crash();
+                    downstream.crash().await?;
                     tally.add(CRASH, 1);
                 } else {
                     downstream.stop().await?;
