@@ -118,11 +118,12 @@ impl std::str::FromStr for ChangefeedConfig {
 
     fn from_str(text: &str) -> Result<Self> {
         // The parser's own rendering quotes the line, which could hold a secret.
-        let config: Self = toml::from_str(text).map_err(|error| {
+        let mut config: Self = toml::from_str(text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             Error::invalid(format_args!("line {}: {}", before.matches('\n').count() + 1, error.message()))
         })?;
         config.rules()?;
+        config.sink.row_checksums = matches!(config.integrity.integrity_check_level, CheckLevel::Correctness);
         if config.enable_sync_point && config.sync_point_interval < MIN_SYNC_POINT_INTERVAL {
             return Err(Error::invalid("sync-point-interval must be at least 30s"));
         }

@@ -118,6 +118,10 @@ impl Feed {
         }
     }
 
+    pub(crate) fn sink_config(&self) -> &SinkConfig {
+        &self.sink.0
+    }
+
     pub(crate) async fn open_sink(&self) -> Result<Arc<dyn Sink>> {
         let (config, context) = &self.sink;
         config.open(context.clone()).await.map_err(|error| error.context(format_args!("sink {config}")))
@@ -183,6 +187,14 @@ impl Feed {
         }
         let (services, changefeed) = (&node.services, &self.changefeed);
         let term = services.metadata.begin_term(&changefeed.id, self.start).await?;
+        if sink.wants_tables() {
+            let announce = async {
+                let tables = node.tables(&changefeed.filter, term.checkpoint).await?;
+                sink.write_tables(&node.definitions(&changefeed.filter, &tables, term.checkpoint).await?).await
+            };
+            let Some(announced) = stop.run_until_cancelled(announce).await else { return Ok(()) };
+            announced?;
+        }
         let mut options = DispatcherOptions::default();
         options.lanes = node.cores;
         (options.rows_written, options.ddls_written) = (self.rows_written.clone(), self.ddls_written.clone());

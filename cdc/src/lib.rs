@@ -4,6 +4,7 @@
 //! with its checkpoints in a local directory; it is what `cdc run` does.
 
 mod config;
+mod create;
 mod feed;
 mod node;
 mod plan;

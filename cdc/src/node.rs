@@ -5,12 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tiderace_cluster::LocalTransport;
-use tiderace_common::{EventService, MemoryBudget, MetadataStore, Result};
+use tiderace_common::schema::TableSchema;
+use tiderace_common::{EventService, MemoryBudget, MetadataStore, Result, TableFilter, TableSet, Ts};
 use tiderace_eventservice::{BrokerOptions, EventBroker};
 use tiderace_eventstore::SegmentStore;
 use tiderace_maintainer::Services;
 use tiderace_schemastore::SchemaHistory;
 use tiderace_tikv::TikvCluster;
+use tokio::time::timeout;
+
+/// How often a slow start says what it is waiting for.
+const NOTICE_INTERVAL: Duration = Duration::from_secs(5);
 
 /// How the process's memory budget is cut. What is left over is for the sinks' statements and network buffers.
 #[derive(Clone, Copy)]
@@ -63,6 +68,34 @@ impl Node {
         let transport = Arc::new(LocalTransport::new(name.into()));
         let services = Services { pd: cluster.pd(), schemas: schemas.clone(), metadata, transport };
         Ok(Self { services, events, cores, schemas })
+    }
+
+    /// The table set at `at`, once the schema is known that far.
+    pub(crate) async fn tables(&self, filter: &TableFilter, at: Ts) -> Result<TableSet> {
+        let schemas = &self.services.schemas;
+        loop {
+            match timeout(NOTICE_INTERVAL, schemas.wait_resolved_above(at.prev())).await {
+                Ok(resolved) => return resolved.and(schemas.tables(filter, at).await),
+                Err(_) => match schemas.blocker().await {
+                    Some(blocker) => tracing::warn!("the schema at the start ts is not known yet: {blocker}"),
+                    None => tracing::info!("still reading the DDL history"),
+                },
+            }
+        }
+    }
+
+    /// The definitions of `tables`, one for all partitions of a table.
+    pub(crate) async fn definitions(
+        &self,
+        _filter: &TableFilter,
+        tables: &TableSet,
+        at: Ts,
+    ) -> Result<Vec<Arc<TableSchema>>> {
+        let wanted: Vec<_> = tables.replicated.iter().map(|table| (*table, at)).collect();
+        let mut found: Vec<_> = self.services.schemas.table_schemas(&wanted).await?.into_iter().flatten().collect();
+        found.sort_unstable_by_key(|table| table.id());
+        found.dedup_by_key(|table| table.id());
+        Ok(found)
     }
 
     pub(crate) async fn close(&self) {

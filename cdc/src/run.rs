@@ -12,17 +12,16 @@ use tiderace_sink::{SinkConfig, SinkContext};
 use tiderace_tikv::{TikvCluster, Tls};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+use crate::create::create;
 use crate::feed::Feed;
 use crate::node::{MemoryShares, Node};
 use crate::{ChangefeedConfig, FeedState, FeedStatus, plan};
 
 /// The least and the most time between two renewals of the service safe points.
 const GC_HOLD_INTERVALS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
-/// How often a slow start says what it is waiting for.
-const START_NOTICE_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What a [`Run`] replicates. Start from [`RunOptions::new`] and set the fields that differ.
 #[derive(Clone)]
@@ -95,7 +94,8 @@ impl RunOptions {
     }
 
     fn feed(&self, run_id: &str, changefeed: Changefeed, sink: SinkConfig, start: Ts) -> Feed {
-        let mut context = SinkContext::new(run_id, changefeed.id.clone());
+        let mut context = SinkContext::new("default", changefeed.id.clone());
+        context.ledger_id = run_id.to_owned();
         (context.time_zone, context.bdr_mode) = (self.time_zone.clone(), changefeed.bdr_mode);
         context.syncpoint_retention = self.config.sync_point_retention;
         let mut options = MaintainerOptions::default();
@@ -252,42 +252,4 @@ async fn release(hold: &GcHold) {
     if let Err(error) = hold.release().await {
         tracing::warn!(%error, "the GC safe point stays in PD until it expires");
     }
-}
-
-/// Checks each new changefeed's tables, then fixes its start ts for good.
-async fn create(node: &Node, feeds: impl Iterator<Item = &Arc<Feed>>) -> Result<()> {
-    let schemas = &node.services.schemas;
-    for feed in feeds {
-        let resolved = loop {
-            match timeout(START_NOTICE_INTERVAL, schemas.wait_resolved_above(feed.start.prev())).await {
-                Ok(resolved) => break resolved,
-                Err(_) => match schemas.blocker().await {
-                    Some(blocker) => {
-                        tracing::warn!("the schema at the start ts is not known yet: {blocker}")
-                    }
-                    None => tracing::info!("still reading the DDL history"),
-                },
-            }
-        };
-        resolved?;
-        let filter = &feed.changefeed.filter;
-        let ineligible = schemas.tables(filter, feed.start).await?.ineligible;
-        if !ineligible.is_empty() {
-            let named: Vec<_> = ineligible.iter().take(10).map(ToString::to_string).collect();
-            let found = format!(
-                "{} table(s) have no primary key or not-null unique key, such as {}",
-                ineligible.len(),
-                named.join(", ")
-            );
-            if !filter.ignore_ineligible {
-                return Err(Error::invalid(format_args!(
-                    "{found}. In the config file, set force-replicate = true to replicate them, or \
-                     ignore-ineligible-table = true to leave them out"
-                )));
-            }
-            tracing::warn!(changefeed = %feed.changefeed.id, "{found}; they are left out");
-        }
-        node.services.metadata.begin_term(&feed.changefeed.id, feed.start).await?;
-    }
-    Ok(())
 }

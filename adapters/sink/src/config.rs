@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use tiderace_common::Sink;
+use tiderace_common::schema::TableSchema;
 use tiderace_common::{Atomicity, ChangefeedId, Error, Result};
 
 use crate::SinkSettings;
@@ -17,6 +18,7 @@ use crate::uri::{self, Params};
 pub struct SinkConfig {
     masked_uri: String,
     atomicity: Atomicity,
+    has_table_rules: bool,
     unknown_params: Vec<String>,
     kind: Kind,
 }
@@ -25,17 +27,21 @@ pub struct SinkConfig {
 enum Kind {
     Blackhole,
     #[cfg(feature = "stdout")]
-    Stdout(crate::canal::CanalOptions),
+    Stdout(crate::codec::canal::CanalOptions),
     #[cfg(feature = "mysql")]
     Mysql(Box<crate::mysql::MysqlConfig>),
+    #[cfg(feature = "storage")]
+    Storage(Box<crate::storage::StorageConfig>),
 }
 
 /// What a sink needs to know about its changefeed. Start from [`SinkContext::new`] and set the fields that differ.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SinkContext {
-    /// With `changefeed`, names the sink's rows in the downstream's ledger.
+    /// The name of the cluster that messages give.
     pub cluster_id: String,
+    /// With `changefeed`, names the sink's rows in the downstream's ledger. It starts as `cluster_id`.
+    pub ledger_id: String,
     /// The changefeed that writes.
     pub changefeed: ChangefeedId,
     /// The zone in which messages show TIMESTAMP values, and in which DDL runs.
@@ -51,6 +57,7 @@ impl SinkContext {
     pub fn new(cluster_id: &str, changefeed: ChangefeedId) -> Self {
         Self {
             cluster_id: cluster_id.to_owned(),
+            ledger_id: cluster_id.to_owned(),
             changefeed,
             time_zone: TimeZone::UTC,
             bdr_mode: false,
@@ -83,6 +90,10 @@ impl SinkConfig {
             "mysql" | "mysql+ssl" | "tidb" | "tidb+ssl" => {
                 Kind::Mysql(Box::new(crate::mysql::MysqlConfig::parse(&url, &mut params, settings, atomicity)?))
             }
+            #[cfg(feature = "storage")]
+            "file" | "s3" | "gcs" | "gs" | "azblob" | "azure" | "noop" => {
+                Kind::Storage(Box::new(crate::storage::StorageConfig::parse(&url, &mut params, settings)?))
+            }
             scheme => {
                 return Err(Error::invalid(format_args!(
                     "this build has no sink for the URI scheme {scheme:?}; \
@@ -91,7 +102,8 @@ impl SinkConfig {
             }
         };
         let unknown_params = params.into_unread();
-        Ok(Self { masked_uri: uri::masked(&url), atomicity, unknown_params, kind })
+        let has_table_rules = !settings.dispatchers.is_empty() || !settings.column_selectors.is_empty();
+        Ok(Self { masked_uri: uri::masked(&url), atomicity, has_table_rules, unknown_params, kind })
     }
 
     /// How much of an upstream transaction the sink has to be given at once.
@@ -109,6 +121,31 @@ impl SinkConfig {
             Kind::Mysql(config) if config.dry_run => format!("dry-run://{}", config.address()),
             #[cfg(feature = "mysql")]
             Kind::Mysql(config) => format!("mysql://{}", config.address()),
+            #[cfg(feature = "storage")]
+            Kind::Storage(config) => config.destination(),
+        }
+    }
+
+    /// Whether an update that changes a unique key has to arrive as a delete and an insert.
+    pub fn splits_updates(&self) -> bool {
+        match &self.kind {
+            #[cfg(feature = "storage")]
+            Kind::Storage(config) => config.splits_updates(),
+            _ => true,
+        }
+    }
+
+    /// Whether it has rules for partitions or columns, which a table may not fit.
+    pub fn has_table_rules(&self) -> bool {
+        self.has_table_rules
+    }
+
+    /// Checks that the rules for partitions and columns fit `table`, without using the network.
+    pub fn check_table(&self, table: &Arc<TableSchema>) -> Result<()> {
+        match &self.kind {
+            #[cfg(feature = "storage")]
+            Kind::Storage(config) => config.check_table(table),
+            _ => Ok(()),
         }
     }
 
@@ -123,6 +160,8 @@ impl SinkConfig {
             Kind::Stdout(options) => Arc::new(crate::stdout::LineSink::stdout(*options, context.time_zone)),
             #[cfg(feature = "mysql")]
             Kind::Mysql(config) => crate::mysql::open(config, context).await?,
+            #[cfg(feature = "storage")]
+            Kind::Storage(config) => crate::storage::open(config, context).await?,
         })
     }
 }

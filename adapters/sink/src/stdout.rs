@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tiderace_common::{DdlEvent, Error, ErrorKind, Result, RowWrite, Sink, Ts};
 
 use crate::SinkSettings;
-use crate::canal::{CanalEncoder, CanalOptions};
+use crate::codec::canal::{CanalEncoder, CanalOptions};
 use crate::uri::Params;
 
 /// Lines are written once this many bytes have gathered.

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::time::Duration;
 
 use tiderace_common::{Error, Result};
 use url::Url;
 
-const MASK: &str = "xxxxx";
+pub(crate) const MASK: &str = "xxxxx";
 
 /// Parses `text`. No error quotes it, since the password cannot be located in a malformed URI.
 pub(crate) fn parse(text: &str) -> Result<Url> {
@@ -39,7 +40,9 @@ pub(crate) fn masked(url: &Url) -> String {
 
 fn is_secret(name: &str) -> bool {
     let name = percent_encoding::percent_decode_str(name).decode_utf8_lossy().to_lowercase();
-    ["pass", "pwd", "secret", "token"].iter().any(|word| name.contains(word))
+    ["pass", "pwd", "secret", "token", "-key", "_key", "external-id", "external_id", "schema-registry"]
+        .iter()
+        .any(|word| name.contains(word))
 }
 
 /// The parameters of a URI that have not been read yet.
@@ -47,8 +50,12 @@ pub(crate) struct Params(BTreeMap<String, String>);
 
 impl Params {
     pub(crate) fn new(url: &Url) -> Self {
+        Self::from_query(url.query().unwrap_or_default())
+    }
+
+    pub(crate) fn from_query(query: &str) -> Self {
         let mut params = BTreeMap::new();
-        for (name, value) in url.query_pairs().into_owned() {
+        for (name, value) in url::form_urlencoded::parse(query.as_bytes()).into_owned() {
             params.entry(name).or_insert(value);
         }
         Self(params)
@@ -80,6 +87,23 @@ impl Params {
             "0" | "f" | "F" | "false" | "FALSE" | "False" => Some(false),
             _ => None,
         })
+    }
+
+    /// A number of at least `min`, lowered to `max` if it is larger.
+    pub(crate) fn count(&mut self, name: &str, setting: Option<i64>, min: usize, max: usize) -> Result<Option<usize>> {
+        self.read(name, setting, &format!("a whole number of at least {min}"), |value| {
+            value.parse::<usize>().ok().filter(|&count| count >= min).map(|count| count.min(max))
+        })
+    }
+
+    /// A duration above zero, lowered to a year if it is longer.
+    pub(crate) fn duration(&mut self, name: &str, setting: &Option<String>, default_secs: u64) -> Result<Duration> {
+        const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+        let given = self.read(name, setting.as_ref(), "a duration such as 1m30s", |value| {
+            let signed: jiff::SignedDuration = value.parse().ok()?;
+            Duration::try_from(signed).ok().filter(|duration| !duration.is_zero())
+        })?;
+        Ok(given.unwrap_or(Duration::from_secs(default_secs)).min(YEAR))
     }
 
     /// The names that nobody asked for.

@@ -11,7 +11,7 @@ use tiderace_common::rows::RowBatch;
 use tiderace_common::schema::{TableBuilder, TableSchema};
 use tiderace_common::sql::{SqlMode, TokenKind, tokenize};
 use tiderace_common::{RowWrite, Ts};
-use tiderace_sink::canal::{CanalEncoder, CanalOptions};
+use tiderace_sink::codec::canal::{CanalEncoder, CanalOptions};
 use tiderace_sink::mysql_requests;
 
 /// A batch of one update for each damaged row that decodes.

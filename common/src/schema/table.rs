@@ -55,13 +55,15 @@ pub struct TableSchema {
 }
 
 /// What most tables do not have.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Extras {
     comment: Box<str>,
     partition_ids: Box<[TableId]>,
     partition_names: Box<[Box<str>]>,
     parents: Box<[TableName]>,
     view_select: Option<Box<str>>,
+    /// Set if routing has given the table another name.
+    source_name: Option<TableName>,
 }
 
 impl TableSchema {
@@ -90,6 +92,7 @@ impl TableSchema {
             partition_names: partitions.iter().map(|part| part.name.as_str().into()).collect(),
             parents: parents.into(),
             view_select: info.view.as_ref().map(|view| view.select.as_str().into()),
+            source_name: None,
         };
         Ok(Self {
             id: info.id,
@@ -116,6 +119,14 @@ impl TableSchema {
         Self { id, version, ..self.clone() }
     }
 
+    /// The same version of the table, which the sink is to call `target`.
+    #[must_use]
+    pub fn routed(&self, target: TableName) -> Self {
+        let mut extras = self.extras.as_deref().cloned().unwrap_or_default();
+        extras.source_name = Some(self.source_name().clone());
+        Self { name: target, extras: Some(Arc::new(extras)), ..self.clone() }
+    }
+
     /// The logical id.
     pub fn id(&self) -> TableId {
         self.id
@@ -126,9 +137,14 @@ impl TableSchema {
         self.schema_id
     }
 
-    /// Its name.
+    /// Its name, after routing.
     pub fn name(&self) -> &TableName {
         &self.name
+    }
+
+    /// Its name upstream, by which filters, topics, partitions and columns are chosen.
+    pub fn source_name(&self) -> &TableName {
+        self.extras.as_ref().and_then(|extras| extras.source_name.as_ref()).unwrap_or(&self.name)
     }
 
     /// The timestamp from which this version holds.

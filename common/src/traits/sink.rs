@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::rows::RowBatch;
+use crate::schema::TableSchema;
 use crate::{DdlEvent, Position, Result, TableId, Ts};
 
 /// The destination of one changefeed on one node.
@@ -24,6 +25,17 @@ use crate::{DdlEvent, Position, Result, TableId, Ts};
 #[cfg_attr(feature = "mock", mockall::automock)]
 #[async_trait]
 pub trait Sink: Send + Sync {
+    /// Whether [`write_tables`](Self::write_tables) is to be called. Listing many tables takes time.
+    fn wants_tables(&self) -> bool {
+        false
+    }
+
+    /// Tells the sink that holds the trigger dispatcher, before any write, which tables the changefeed has at its
+    /// checkpoint. The DDL that follows shows how they change.
+    async fn write_tables(&self, _tables: &[Arc<TableSchema>]) -> Result<()> {
+        Ok(())
+    }
+
     /// Writes rows of any number of spans. The batches of one span come in order and under one table definition.
     ///
     /// Within a transaction, an update that changes a unique key has become a delete and an insert, and all deletes

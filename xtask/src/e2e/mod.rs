@@ -4,12 +4,17 @@ pub(crate) mod binaries;
 mod cdc;
 mod checkpoint;
 mod faults;
+mod filters;
 mod install;
+pub(crate) mod kafka;
 pub(crate) mod mysql;
 mod official_client;
 pub(crate) mod process;
+mod rebuild;
+mod routing;
 mod sink;
 mod sql;
+mod storage;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -32,6 +37,14 @@ enum Suite {
     Faults,
     /// Have TiKV's own Rust client write to the testbed while our puller listens.
     OfficialClient,
+    /// Replicate SQL to Apache Kafka in each protocol, and rebuild the tables from the messages.
+    Kafka,
+    /// The same through files, S3, Azure and a mock of GCS.
+    Storage,
+    /// Hold filter expressions to MySQL's answers, and run changefeeds with event filters.
+    Filters,
+    /// Replicate SQL to other schemas and tables.
+    Routing,
 }
 
 #[derive(Debug, clap::Args)]
@@ -44,7 +57,7 @@ pub(crate) struct Args {
     /// Run the .sql files in this directory, and nothing else.
     #[arg(long, value_name = "DIR")]
     cases: Option<PathBuf>,
-    /// Run a fixed, evenly spread sample of the `sql` cases.
+    /// Run a fixed, evenly spread sample of the SQL cases.
     #[arg(long, value_name = "N")]
     sample: Option<NonZeroUsize>,
     /// Have the testbed inject faults drawn from this seed.
@@ -80,7 +93,8 @@ impl Args {
 
 pub(crate) async fn run(args: &Args, report: &mut Report) -> Result<()> {
     let chosen = args.suite.or(args.cases.as_ref().map(|_| Suite::Sql));
-    ensure!(args.cases.is_none() || chosen == Some(Suite::Sql), "only `sql` takes --cases");
+    let runs_cases = matches!(chosen, Some(Suite::Sql | Suite::Kafka | Suite::Storage | Suite::Routing));
+    ensure!(args.cases.is_none() || runs_cases, "only `sql`, `kafka`, `storage` and `routing` take --cases");
     let prepared = OnceCell::new();
     let mysql = || prepared.get_or_try_init(Mysql::prepare);
     for &suite in Suite::value_variants() {
@@ -92,6 +106,10 @@ pub(crate) async fn run(args: &Args, report: &mut Report) -> Result<()> {
             Suite::Sql => sql::run(args, mysql().await?, report).await?,
             Suite::Faults => faults::run(args, mysql().await?, report).await?,
             Suite::OfficialClient => official_client::run(args, report).await,
+            Suite::Kafka => kafka::run(args, mysql().await?, report).await?,
+            Suite::Storage => storage::run(args, mysql().await?, report).await?,
+            Suite::Filters => filters::run(args, mysql().await?, report).await?,
+            Suite::Routing => routing::run(args, mysql().await?, report).await?,
         }
     }
     Ok(())

@@ -62,8 +62,8 @@ impl MysqlConfig {
         let host = host.ok_or_else(|| Error::invalid("the sink URI names no host"))?;
 
         // Accepted so that TiCDC's configurations work. They tune statements that this sink does not write.
-        count(params, "max-multi-update-row", file.max_multi_update_row, 1, 256)?;
-        count(params, "max-multi-update-row-size", file.max_multi_update_row_size, 0, 8192)?;
+        params.count("max-multi-update-row", file.max_multi_update_row, 1, 256)?;
+        params.count("max-multi-update-row-size", file.max_multi_update_row_size, 0, 8192)?;
         params.flag("cache-prep-stmts", file.enable_cache_prepared_statement)?;
 
         let txn_mode =
@@ -80,13 +80,13 @@ impl MysqlConfig {
             password: decode(url.password().unwrap_or_default())?,
             tls: tls(url, params, settings)?,
             timeouts: Timeouts {
-                connect: duration(params, "timeout", &file.timeout, 5)?,
-                read: duration(params, "read-timeout", &file.read_timeout, 120)?,
-                write: duration(params, "write-timeout", &file.write_timeout, 120)?,
-                async_ddl: duration(params, "async-ddl-timeout", &file.async_ddl_timeout, 120)?,
+                connect: params.duration("timeout", &file.timeout, 5)?,
+                read: params.duration("read-timeout", &file.read_timeout, 120)?,
+                write: params.duration("write-timeout", &file.write_timeout, 120)?,
+                async_ddl: params.duration("async-ddl-timeout", &file.async_ddl_timeout, 120)?,
             },
-            workers: count(params, "worker-count", file.worker_count, 1, 1024)?,
-            max_txn_rows: count(params, "max-txn-row", file.max_txn_row, 1, 2048)?.unwrap_or(1024),
+            workers: params.count("worker-count", file.worker_count, 1, 1024)?,
+            max_txn_rows: params.count("max-txn-row", file.max_txn_row, 1, 2048)?.unwrap_or(1024),
             txn_mode: txn_mode.unwrap_or("optimistic"),
             time_zone,
             atomicity,
@@ -120,22 +120,6 @@ fn tls(url: &Url, params: &mut Params, settings: &SinkSettings) -> Result<Option
     }
     let wanted = ca.is_some() || cert.is_some() || url.scheme().ends_with("+ssl");
     Ok(wanted.then(|| Tls { ca, cert_and_key: cert.zip(key) }))
-}
-
-/// A number of at least `min`, lowered to `max` if it is larger.
-fn count(params: &mut Params, name: &str, setting: Option<i64>, min: usize, max: usize) -> Result<Option<usize>> {
-    params.read(name, setting, &format!("a whole number of at least {min}"), |value| {
-        value.parse::<usize>().ok().filter(|&count| count >= min).map(|count| count.min(max))
-    })
-}
-
-fn duration(params: &mut Params, name: &str, setting: &Option<String>, default_secs: u64) -> Result<Duration> {
-    const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
-    let given = params.read(name, setting.as_ref(), "a duration such as 1m30s", |value| {
-        let signed: jiff::SignedDuration = value.parse().ok()?;
-        Duration::try_from(signed).ok().filter(|duration| !duration.is_zero())
-    })?;
-    Ok(given.unwrap_or(Duration::from_secs(default_secs)).min(YEAR))
 }
 
 #[cfg(test)]

@@ -57,7 +57,7 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub(super) fn new(context: &SinkContext, enabled: bool) -> Self {
-        let cluster = quote::string(&context.cluster_id);
+        let cluster = quote::string(&context.ledger_id);
         let changefeed = quote::string(&format!("default/{}", context.changefeed));
         Self {
             enabled,

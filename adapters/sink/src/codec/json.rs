@@ -1,11 +1,11 @@
 //! JSON strings and numbers, byte for byte as TiCDC's JSON library writes them.
 
-pub(super) fn write_integer(number: impl itoa::Integer, out: &mut Vec<u8>) {
+pub(crate) fn write_integer(number: impl itoa::Integer, out: &mut Vec<u8>) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 
 /// Appends text in quotes. Each byte that is not UTF-8 becomes U+FFFD.
-pub(super) fn write_string(text: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn write_string(text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
     if is_plain(text) {
         out.extend_from_slice(text);
@@ -19,7 +19,7 @@ pub(super) fn write_string(text: &[u8], out: &mut Vec<u8>) {
 }
 
 /// Appends bytes in quotes, each as the code point of its number.
-pub(super) fn write_binary(bytes: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn write_binary(bytes: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
     bytes.iter().for_each(|&byte| write_letter(byte.into(), out));
     out.push(b'"');

@@ -1,25 +1,6 @@
-//! The `[sink]` table of a changefeed's TOML file.
+//! The `[sink.mysql-config]` table.
 
 use serde::Deserialize;
-
-/// The `[sink]` table. A URI parameter overrides the key of the same meaning.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-#[non_exhaustive]
-pub struct SinkSettings {
-    /// The message format of a sink that writes messages.
-    pub protocol: Option<String>,
-    /// `none` or `table`.
-    pub transaction_atomicity: Option<String>,
-    /// Whether the MySQL sink always writes idempotently.
-    pub safe_mode: Option<bool>,
-    /// Whether an update's old image holds only the columns that changed.
-    pub only_output_updated_columns: Option<bool>,
-    /// Whether canal-json spells column types in full.
-    pub content_compatible: Option<bool>,
-    /// The `[sink.mysql-config]` table.
-    pub mysql_config: MysqlSettings,
-}
 
 /// The `[sink.mysql-config]` table. Durations are written as `1m30s` or `500ms`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]

@@ -90,7 +90,7 @@ fn strings_are_escaped_as_go_does_and_always_read_back() {
             write(&bytes, &mut out);
             serde_json::from_slice::<String>(&out).unwrap()
         };
-        assert!(read(text::write_binary).chars().eq(bytes.iter().map(|&byte| char::from(byte))));
+        assert!(read(crate::codec::json::write_binary).chars().eq(bytes.iter().map(|&byte| char::from(byte))));
         let text = read(write_string);
         assert!(str::from_utf8(&bytes).map_or(text.contains('\u{fffd}'), |valid| valid == text));
     }

@@ -1,7 +1,6 @@
 //! TiCDC's canal-json messages.
 
 mod columns;
-mod text;
 
 use std::sync::Arc;
 
@@ -13,7 +12,7 @@ use tiderace_common::schema::{Layout, TableName, TableSchema};
 use tiderace_common::{DdlEvent, DdlStatement, Ts};
 
 use self::columns::Fragments;
-use self::text::{write_integer, write_string};
+use super::json::{write_integer, write_string};
 
 /// The bytes of rendered layouts that an encoder keeps. Past that it starts afresh.
 const CACHE_BYTES: usize = 4 << 20;
@@ -203,3 +202,10 @@ fn ddl_type(action: ActionType) -> &'static str {
 
 #[cfg(test)]
 mod tests;
+
+pub(crate) fn configure(
+    _params: &mut crate::uri::Params,
+    _settings: &crate::SinkSettings,
+) -> tiderace_common::Result<super::Opener> {
+    Err(tiderace_common::Error::invalid("this protocol is not supported"))
+}

@@ -7,7 +7,7 @@ use tiderace_common::rows::Row;
 use tiderace_common::schema::{Column, ColumnType, Layout};
 use tiderace_common::value::Value;
 
-use super::text::{write_binary, write_integer, write_string};
+use crate::codec::json::{write_binary, write_integer, write_string};
 
 /// Roughly what a cached layout keeps alive for each column.
 const COLUMN_BYTES: usize = 400;

@@ -1,0 +1,5 @@
+//! The `filters` suite.
+
+pub(super) async fn run(_: &super::Args, _: &super::mysql::Mysql, _: &mut crate::report::Report) -> anyhow::Result<()> {
+    anyhow::bail!("the filters suite has no cases")
+}

@@ -1,0 +1,1 @@
+//! Rebuilds tables in MySQL from what an independent reader makes of a sink's output.

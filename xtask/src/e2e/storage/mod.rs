@@ -1,0 +1,5 @@
+//! The `storage` suite.
+
+pub(super) async fn run(_: &super::Args, _: &super::mysql::Mysql, _: &mut crate::report::Report) -> anyhow::Result<()> {
+    anyhow::bail!("the storage suite has no cases")
+}
