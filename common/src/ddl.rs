@@ -36,7 +36,7 @@ pub struct DdlEvent {
     pub refusal: Option<Error>,
 }
 
-/// One statement of a [`DdlEvent`].
+/// One statement of a [`DdlEvent`]. Its names, its text and its definitions are all as routed.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DdlStatement {
@@ -51,6 +51,8 @@ pub struct DdlStatement {
     pub before: Option<Arc<TableSchema>>,
     /// The table or view after it, if it exists.
     pub after: Option<Arc<TableSchema>>,
+    /// `name` and `other` as they are upstream. Set if it has been routed.
+    source: Option<Box<(TableName, Option<TableName>)>>,
 }
 
 /// The dispatchers that take part in a DDL or a syncpoint.
@@ -89,7 +91,24 @@ impl DdlEvent {
 impl DdlStatement {
     /// A statement on `name`, with no table definitions attached.
     pub fn new(name: TableName, query: impl Into<String>) -> Self {
-        Self { name, other: None, query: query.into(), before: None, after: None }
+        Self { name, other: None, query: query.into(), before: None, after: None, source: None }
+    }
+
+    /// The same statement under the names that the sink is to use. Set the text and the definitions to match.
+    #[must_use]
+    pub fn routed(&self, name: TableName, other: Option<TableName>) -> Self {
+        let source = Some(Box::new((self.source_name().clone(), self.source_other().cloned())));
+        Self { name, other, source, ..self.clone() }
+    }
+
+    /// [`name`](Self::name) as it is upstream, by which filters, topics and partitions are chosen.
+    pub fn source_name(&self) -> &TableName {
+        self.source.as_ref().map_or(&self.name, |source| &source.0)
+    }
+
+    /// [`other`](Self::other) as it is upstream.
+    pub fn source_other(&self) -> Option<&TableName> {
+        self.source.as_ref().map_or(&self.other, |source| &source.1).as_ref()
     }
 }
 
