@@ -1,5 +1,7 @@
 //! TiCDC's avro messages.
 
+pub(crate) mod binary;
+
 pub(crate) fn configure(
     _params: &mut crate::uri::Params,
     _settings: &crate::SinkSettings,
