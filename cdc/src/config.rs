@@ -4,8 +4,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
-use tiderace_common::{Changefeed, ChangefeedId, Error, Integrity, Result, TableMatcher};
+use tiderace_common::{Changefeed, ChangefeedId, Error, EventFilter, Integrity, Result, TableMatcher};
 use tiderace_sink::SinkSettings;
+
+use crate::event_filters::{EventRuleConfig, event_filter};
 
 const MIN_SYNC_POINT_INTERVAL: Duration = Duration::from_secs(30);
 const MIN_SYNC_POINT_RETENTION: Duration = Duration::from_secs(3600);
@@ -32,9 +34,11 @@ pub struct ChangefeedConfig {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 struct Filter {
     rules: Vec<String>,
+    ignore_txn_start_ts: Vec<u64>,
+    event_filters: Vec<EventRuleConfig>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -90,6 +94,7 @@ impl ChangefeedConfig {
     pub(crate) fn changefeed(&self, id: ChangefeedId) -> Result<Changefeed> {
         let mut changefeed = Changefeed::new(id);
         changefeed.filter.rules = self.rules()?;
+        changefeed.filter.events = self.events()?;
         changefeed.filter.force_replicate = self.force_replicate;
         changefeed.filter.ignore_ineligible = self.ignore_ineligible_table;
         changefeed.integrity = match (self.integrity.integrity_check_level, self.integrity.corruption_handle_level) {
@@ -103,6 +108,10 @@ impl ChangefeedConfig {
             changefeed.memory_quota = self.memory_quota;
         }
         Ok(changefeed)
+    }
+
+    fn events(&self) -> Result<EventFilter> {
+        event_filter(&self.filter.event_filters, &self.filter.ignore_txn_start_ts, self.case_sensitive)
     }
 
     fn rules(&self) -> Result<TableMatcher> {
@@ -123,6 +132,7 @@ impl std::str::FromStr for ChangefeedConfig {
             Error::invalid(format_args!("line {}: {}", before.matches('\n').count() + 1, error.message()))
         })?;
         config.rules()?;
+        config.events()?;
         config.sink.row_checksums = matches!(config.integrity.integrity_check_level, CheckLevel::Correctness);
         if config.enable_sync_point && config.sync_point_interval < MIN_SYNC_POINT_INTERVAL {
             return Err(Error::invalid("sync-point-interval must be at least 30s"));
@@ -176,6 +186,8 @@ mod tests {
             ("\nforce-replicat = true", "line 2: unknown field `force-replicat`"),
             ("[filter]\n\nrules = 'a.b'", "line 3: invalid type"),
             ("[filter]\nrules = ['shop']", "filter rule `shop`"),
+            ("[[filter.event-filters]]\nignore-event = ['insert']", "event filter 1: it has no matcher"),
+            ("[[filter.event-filters]]\nmatcher = ['a.b']\nignore-event = ['upsert']", "\"upsert\" names no event"),
             ("sync-point-interval = '5 parsecs'", "not a duration"),
             ("enable-sync-point = true\nsync-point-interval = '1s'", "at least 30s"),
         ] {

@@ -5,6 +5,7 @@
 
 mod config;
 mod create;
+mod event_filters;
 mod feed;
 mod node;
 mod plan;

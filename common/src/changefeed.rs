@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::tz::TimeZone;
+
 use crate::{ChangefeedId, TableFilter, Ts};
 
 /// What a changefeed replicates, and how. Start from [`Changefeed::new`] and set the fields that differ.
@@ -24,6 +26,10 @@ pub struct Changefeed {
     pub memory_quota: usize,
     /// Leaves out rows that another changefeed wrote, so that two clusters can replicate to each other.
     pub bdr_mode: bool,
+    /// Whether an update that changes a unique key becomes a delete and an insert.
+    pub split_updates: bool,
+    /// The zone in which filter expressions see `TIMESTAMP` values.
+    pub time_zone: TimeZone,
 }
 
 impl Changefeed {
@@ -38,6 +44,8 @@ impl Changefeed {
             target_ts: None,
             memory_quota: 1 << 30,
             bdr_mode: false,
+            split_updates: true,
+            time_zone: TimeZone::UTC,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Which tables belong to a changefeed.
 
-use crate::TableMatcher;
+use crate::{EventFilter, TableMatcher};
 
 /// Schemas of TiDB and of its tools. No rule can select them.
 const SYSTEM_SCHEMAS: [&str; 9] = [
@@ -25,6 +25,8 @@ pub struct TableFilter {
     pub force_replicate: bool,
     /// Lets such a table be left out, where otherwise losing its rows would stop the changefeed.
     pub ignore_ineligible: bool,
+    /// The statements and rows to leave out. They do not affect the table set.
+    pub events: EventFilter,
 }
 
 impl TableFilter {

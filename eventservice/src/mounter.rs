@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tiderace_common::codec::{ChecksumStatus, column_checksum, verify_checksum};
-use tiderace_common::rows::RowBatch;
+use tiderace_common::rows::{RowBatch, RowChecksums};
 use tiderace_common::{ChangeKind, ChangefeedId, Error, ErrorKind, Integrity, RawChange, Result};
 
 /// The bytes of a key that a message shows.
@@ -60,17 +60,22 @@ impl Mounter {
         let Some(last) = rows.last().filter(|_| self.integrity != Integrity::Off) else {
             return Ok(());
         };
-        let (mut checksum, mut is_corrupt) = (None, false);
+        let (mut checksums, mut is_corrupt) = (None::<RowChecksums>, false);
         for (row, stored, is_old) in [(last.before(), &change.old_value, true), (last.after(), &change.value, false)] {
             let Some(row) = row else { continue };
             let status = verify_checksum(row.layout(), &change.key, stored);
-            match status.map_err(|error| Error::from(error).context(describe(rows, change)))? {
+            let version = match status.map_err(|error| Error::from(error).context(describe(rows, change)))? {
                 ChecksumStatus::Absent => continue,
-                ChecksumStatus::Valid { .. } => {}
-                // Version 0 cannot be checked on a row from before a column was added or dropped.
-                ChecksumStatus::Mismatch { version } => is_corrupt |= !is_old || version != 0,
-            }
-            checksum = Some(column_checksum(row));
+                ChecksumStatus::Valid { version } => version,
+                ChecksumStatus::Mismatch { version } => {
+                    // Version 0 cannot be checked on a row from before a column was added or dropped.
+                    is_corrupt |= !is_old || version != 0;
+                    version
+                }
+            };
+            let checksums = checksums.get_or_insert_default();
+            checksums.version = version;
+            *(if is_old { &mut checksums.previous } else { &mut checksums.current }) = column_checksum(row);
         }
         if is_corrupt {
             if self.integrity != Integrity::Warn {
@@ -81,7 +86,7 @@ impl Mounter {
                 tracing::warn!(changefeed = %self.changefeed, count, "checksum mismatch in {}", describe(rows, change));
             }
         }
-        rows.mark_last(checksum, is_corrupt);
+        rows.mark_last(checksums, is_corrupt);
         Ok(())
     }
 }

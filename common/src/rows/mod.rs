@@ -29,7 +29,9 @@ struct Entry {
     start_ts: Ts,
     key: Extent,
     first_cell: u32,
-    checksum: Option<u32>,
+    /// Valid if `checksum_version` is set. The two are apart to keep the entry small.
+    checksums: [u32; 2],
+    checksum_version: Option<u8>,
     has_before: bool,
     has_after: bool,
     is_corrupt: bool,
@@ -135,7 +137,7 @@ impl RowBatch {
         self.push(commit_ts, start_ts, change.key(), images, |layout, row, cells, arena| {
             store_row(layout, row.iter(), cells, arena)
         })?;
-        self.mark_last(change.checksum(), change.is_corrupt());
+        self.mark_last(change.checksums(), change.is_corrupt());
         Ok(())
     }
 
@@ -169,7 +171,8 @@ impl RowBatch {
             start_ts,
             key,
             first_cell,
-            checksum: None,
+            checksums: [0; 2],
+            checksum_version: None,
             has_before,
             has_after,
             is_corrupt: false,
@@ -212,10 +215,11 @@ impl RowBatch {
         }
     }
 
-    /// Records the last change's column checksum, and whether it failed verification.
-    pub fn mark_last(&mut self, checksum: Option<u32>, corrupt: bool) {
+    /// Records the last change's checksums, and whether it failed verification.
+    pub fn mark_last(&mut self, checksums: Option<RowChecksums>, corrupt: bool) {
         if let Some(last) = self.entries.last_mut() {
-            last.checksum = checksum;
+            last.checksums = checksums.map_or([0; 2], |it| [it.previous, it.current]);
+            last.checksum_version = checksums.map(|it| it.version);
             last.is_corrupt = corrupt;
         }
     }
@@ -301,10 +305,23 @@ impl<'a> RowChange<'a> {
         self.entry.is_corrupt
     }
 
-    /// The checksum of its columns, if the changefeed checks integrity and TiDB stored a checksum.
-    pub fn checksum(&self) -> Option<u32> {
-        self.entry.checksum
+    /// Its checksums, if the changefeed checks integrity and TiDB stored one with either image.
+    pub fn checksums(&self) -> Option<RowChecksums> {
+        let [previous, current] = self.entry.checksums;
+        self.entry.checksum_version.map(|version| RowChecksums { version, previous, current })
     }
+}
+
+/// The checksums of a change's columns, which a consumer can recompute. An image that is absent, or was stored
+/// without a checksum, has 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RowChecksums {
+    /// The version of the checksum that TiDB stored with the change's last image.
+    pub version: u8,
+    /// Of the row as it was.
+    pub previous: u32,
+    /// Of the row as it became.
+    pub current: u32,
 }
 
 /// One value for each column of a [`Layout`].
@@ -348,7 +365,7 @@ impl PartialEq for RowBatch {
 
 impl PartialEq for RowChange<'_> {
     fn eq(&self, other: &Self) -> bool {
-        let head = |it: &Self| (it.commit_ts(), it.start_ts(), it.checksum(), it.is_corrupt());
+        let head = |it: &Self| (it.commit_ts(), it.start_ts(), it.checksums(), it.is_corrupt());
         head(self) == head(other)
             && (self.key(), self.before(), self.after()) == (other.key(), other.before(), other.after())
     }

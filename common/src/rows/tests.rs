@@ -24,11 +24,12 @@ fn change_gives_back_all_that_was_pushed() {
     let mut batch = names();
     push(&mut batch, 1, None, Some("a"));
     push(&mut batch, 2, Some("b"), Some("c"));
-    batch.mark_last(Some(7), true);
+    let checksums = Some(RowChecksums { version: 2, previous: 7, current: 8 });
+    batch.mark_last(checksums, true);
     let (insert, update) = (batch.get(0).unwrap(), batch.get(1).unwrap());
-    assert_eq!((insert.before(), insert.checksum(), insert.is_corrupt()), (None, None, false));
+    assert_eq!((insert.before(), insert.checksums(), insert.is_corrupt()), (None, None, false));
     assert_eq!((update.commit_ts(), update.start_ts()), (Ts(9), Ts(8)));
-    assert_eq!((update.checksum(), update.is_corrupt()), (Some(7), true));
+    assert_eq!((update.checksums(), update.is_corrupt()), (checksums, true));
     assert_eq!(update.key(), record_key(TableId(100), Handle::Int(2)));
     assert!(update.before().unwrap().iter().eq([Value::Int(2), Value::Text(b"b")]));
     assert!(update.after().unwrap().iter().eq([Value::Int(2), Value::Text(b"c")]));

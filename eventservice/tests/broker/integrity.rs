@@ -24,7 +24,11 @@ async fn assert_checked_as(client: &mut Client, integrity: Integrity) {
     let outcome = loop {
         match client.next().await.event {
             Event::Rows(rows) => {
-                break Ok(rows.rows.iter().map(|row| (row.checksum().is_some(), row.is_corrupt())).collect::<Vec<_>>());
+                break Ok(rows
+                    .rows
+                    .iter()
+                    .map(|row| (row.checksums().is_some(), row.is_corrupt()))
+                    .collect::<Vec<_>>());
             }
             Event::Failed(error) => break Err(error),
             _ => {}
