@@ -82,6 +82,7 @@ impl RunOptions {
         let changefeed = |(name, sink): (_, SinkConfig)| {
             let mut changefeed = self.config.changefeed(name)?;
             (changefeed.atomicity, changefeed.target_ts) = (sink.atomicity(), self.target_ts);
+            (changefeed.split_updates, changefeed.time_zone) = (sink.splits_updates(), self.time_zone.clone());
             changefeed.memory_quota = changefeed.memory_quota.min(share);
             Ok((changefeed, sink))
         };

@@ -1,5 +1,7 @@
 //! The `[sink.kafka-config]` table.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
 use super::Secret;
@@ -49,6 +51,8 @@ pub struct KafkaSettings {
     pub sasl_password: Option<Secret>,
     /// Whether an update that changes a unique key stays an update.
     pub output_raw_change_event: Option<bool>,
+    /// Refused: AWS Glue is not supported.
+    pub glue_schema_registry_config: Option<BTreeMap<String, Secret>>,
     /// The `[sink.kafka-config.codec-config]` table.
     pub codec_config: CodecSettings,
     /// The `[sink.kafka-config.large-message-handle]` table.

@@ -126,6 +126,16 @@ pub struct DebeziumSettings {
     pub output_old_value: Option<bool>,
     /// Whether `source` has the transaction's start ts.
     pub include_start_ts: Option<bool>,
+    /// `double`, `precise` or `string`.
+    pub decimal_handling_mode: Option<String>,
+    /// How BIGINT UNSIGNED is written.
+    pub bigint_unsigned_handling_mode: Option<String>,
+    /// How binary strings are written.
+    pub binary_handling_mode: Option<String>,
+    /// How dates and times are written.
+    pub time_precision_mode: Option<String>,
+    /// Whether years below 100 are moved to 1970 to 2069.
+    pub enable_time_adjuster: Option<bool>,
 }
 
 /// Text that `Debug` does not show.
