@@ -1,4 +1,4 @@
-//! `cdc run` with one changefeed, through any number of lives on one data directory.
+//! `cdc run` through any number of lives on one data directory.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,11 +11,13 @@ use super::checkpoint::Checkpoint;
 use super::process::{Deadline, Process};
 
 const STOP_LIMIT: Duration = Duration::from_secs(90);
+/// The changefeed file, unless another is given.
+pub(crate) const EVERY_TABLE: &str = "force-replicate = true\n";
 
-pub(super) struct Cdc {
+pub(crate) struct Cdc {
     /// These two take effect at the next start.
-    pub(super) arguments: Vec<String>,
-    pub(super) checkpoint_interval: &'static str,
+    pub(crate) arguments: Vec<String>,
+    pub(crate) checkpoint_interval: &'static str,
     binary: PathBuf,
     dir: PathBuf,
     /// `None` between `kill` and `start`.
@@ -27,8 +29,8 @@ pub(super) struct Cdc {
 
 impl Cdc {
     /// Does not start it. `dir` receives the log, the settings and the data directory.
-    pub(super) fn new(binary: &Path, pd_url: &str, sink_uri: &str, zone: &str, dir: &Path) -> Result<Self> {
-        fs::write(dir.join("changefeed.toml"), "force-replicate = true\n")?;
+    pub(crate) fn new(binary: &Path, pd_url: &str, sink_uri: &str, zone: &str, dir: &Path) -> Result<Self> {
+        fs::write(dir.join("changefeed.toml"), EVERY_TABLE)?;
         Ok(Self {
             arguments: ["--pd", pd_url, "--sink-uri", sink_uri, "--tz", zone].map(str::to_owned).into(),
             checkpoint_interval: "20ms",
@@ -40,12 +42,17 @@ impl Cdc {
         })
     }
 
+    /// Adds a changefeed, at the next start.
+    pub(crate) fn add_sink(&mut self, sink_uri: &str) {
+        self.arguments.extend(["--sink-uri", sink_uri].map(str::to_owned));
+    }
+
     /// Takes the place of the usual settings, at the next start.
-    pub(super) fn configure(&self, settings: &str) -> Result<()> {
+    pub(crate) fn configure(&self, settings: &str) -> Result<()> {
         Ok(fs::write(self.dir.join("changefeed.toml"), settings)?)
     }
 
-    pub(super) fn start(&mut self) -> Result<()> {
+    pub(crate) fn start(&mut self) -> Result<()> {
         let mut command = Command::new(&self.binary);
         command.arg("run").args(&self.arguments).args(["--checkpoint-interval", self.checkpoint_interval]);
         command.arg("--config").arg(self.dir.join("changefeed.toml")).arg("--data-dir").arg(self.dir.join("data"));
@@ -55,12 +62,12 @@ impl Cdc {
     }
 
     /// Keeps it from taking another step before `kill`.
-    pub(super) fn freeze(&mut self) -> Result<()> {
+    pub(crate) fn freeze(&mut self) -> Result<()> {
         self.process.as_mut().context("cdc is not running")?.freeze()
     }
 
     /// Sends SIGKILL. Returns the checkpoint that it left behind.
-    pub(super) fn kill(&mut self) -> Result<u64> {
+    pub(crate) fn kill(&mut self) -> Result<u64> {
         self.check()?;
         self.process = None;
         self.check()?;
@@ -68,7 +75,7 @@ impl Cdc {
     }
 
     /// Expects it to stop cleanly on SIGTERM.
-    pub(super) async fn stop(&mut self) -> Result<()> {
+    pub(crate) async fn stop(&mut self) -> Result<()> {
         // A program that has only just started has no signal handler yet. `cdc` has one before it logs.
         let deadline = Deadline::after(STOP_LIMIT);
         while self.logged() == self.logged_before {
@@ -80,23 +87,24 @@ impl Cdc {
     }
 
     /// Fails if it has ended unasked or its checkpoint has fallen.
-    pub(super) fn check(&mut self) -> Result<()> {
+    pub(crate) fn check(&mut self) -> Result<()> {
         self.process.as_mut().map_or(Ok(()), Process::check_alive)?;
         self.checkpoint.poll()
     }
 
-    /// As of the last check. `None` until the changefeed has fixed its start.
-    pub(super) fn checkpoint(&self) -> Option<u64> {
-        self.checkpoint.ts()
+    /// The lowest as of the last check. `None` until every changefeed has fixed its start.
+    pub(crate) fn checkpoint(&self) -> Option<u64> {
+        let changefeeds = self.arguments.iter().filter(|argument| *argument == "--sink-uri").count();
+        self.checkpoint.ts().filter(|_| self.checkpoint.count() >= changefeeds)
     }
 
     /// Of all its lives.
-    pub(super) fn log(&self) -> Result<String> {
+    pub(crate) fn log(&self) -> Result<String> {
         Ok(String::from_utf8_lossy(&fs::read(self.log_file())?).into())
     }
 
     /// What to show when it does not get on.
-    pub(super) fn state(&self) -> String {
+    pub(crate) fn state(&self) -> String {
         let tail = self.process.as_ref().map(Process::log_tail).unwrap_or_default();
         format!("the checkpoint is {:?}\n{tail}", self.checkpoint())
     }

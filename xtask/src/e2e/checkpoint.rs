@@ -18,34 +18,38 @@ struct Changefeed {
     checkpoint: u64,
 }
 
-/// The checkpoint of the only changefeed in a data directory.
+/// The checkpoints of the changefeeds in a data directory.
 pub(super) struct Checkpoint {
     file: PathBuf,
-    ts: Option<u64>,
+    changefeeds: BTreeMap<String, Changefeed>,
 }
 
 impl Checkpoint {
     pub(super) fn in_dir(data_dir: &Path) -> Self {
-        Self { file: data_dir.join("checkpoint.json"), ts: None }
+        Self { file: data_dir.join("checkpoint.json"), changefeeds: BTreeMap::new() }
     }
 
-    /// As of the last poll. `None` until the changefeed has fixed its start.
+    /// The lowest as of the last poll. `None` until a changefeed has fixed its start.
     pub(super) fn ts(&self) -> Option<u64> {
-        self.ts
+        self.changefeeds.values().map(|changefeed| changefeed.checkpoint).min()
     }
 
-    /// Reads the file. Fails if it is torn, or if the checkpoint has fallen or vanished.
+    /// How many changefeeds have fixed their start.
+    pub(super) fn count(&self) -> usize {
+        self.changefeeds.len()
+    }
+
+    /// Reads the file. Fails if it is torn, or if a checkpoint has fallen or vanished.
     pub(super) fn poll(&mut self) -> Result<()> {
-        let ts = match fs::read(&self.file) {
-            Err(error) if error.kind() == ErrorKind::NotFound => None,
-            json => {
-                let saved: Saved = serde_json::from_slice(&json?).context("checkpoint.json is malformed")?;
-                ensure!(saved.changefeeds.len() <= 1, "checkpoint.json has several changefeeds");
-                saved.changefeeds.values().next().map(|changefeed| changefeed.checkpoint)
-            }
+        let changefeeds = match fs::read(&self.file) {
+            Err(error) if error.kind() == ErrorKind::NotFound => BTreeMap::new(),
+            json => serde_json::from_slice::<Saved>(&json?).context("checkpoint.json is malformed")?.changefeeds,
         };
-        ensure!(ts >= self.ts, "the checkpoint fell from {:?} to {ts:?}", self.ts);
-        self.ts = ts;
+        for (name, Changefeed { checkpoint }) in &self.changefeeds {
+            let ts = changefeeds.get(name).map(|changefeed| changefeed.checkpoint);
+            ensure!(ts >= Some(*checkpoint), "the checkpoint of {name} fell from {checkpoint} to {ts:?}");
+        }
+        self.changefeeds = changefeeds;
         Ok(())
     }
 }
@@ -68,6 +72,8 @@ mod tests {
         assert_eq!(poll(r#"{"a":{"checkpoint":7}}"#), Some(Some(7)));
         assert_eq!(poll(r#"{"a":{"checkpoint":6}}"#), None);
         assert_eq!(poll("{}"), None);
+        assert_eq!(poll(r#"{"a":{"checkpoint":9},"b":{"checkpoint":8}}"#), Some(Some(8)));
+        assert_eq!(poll(r#"{"a":{"checkpoint":8},"b":{"checkpoint":8}}"#), None);
         assert_eq!(poll(r#"{"a":{"checkp"#), None);
     }
 }

@@ -1,39 +1,109 @@
-//! Finds MySQL 9.6, or installs it. Older servers do not log the rows of foreign key cascades.
+//! Installs pinned programs and libraries into the user's cache directory, through the clients of their registries.
 
 use std::env;
 use std::fs::{self, File};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::process::{Deadline, Process, find_program};
 
-const VERSION: &str = "9.6";
+/// Older servers do not log the rows of foreign key cascades.
+const MYSQL_VERSION: &str = "9.6";
 /// Names the directory that holds `bin/mysqld`.
-const HOME_VARIABLE: &str = "TIDERACE_MYSQL_HOME";
+const MYSQL_HOME: &str = "TIDERACE_MYSQL_HOME";
+const COPY_JARS: &str = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies";
 const INSTALL_LIMIT: Duration = Duration::from_secs(20 * 60);
 
-/// Returns the path of `mysqld`.
+/// Finds MySQL or installs it. Returns the path of `mysqld`.
 pub(super) async fn mysqld() -> Result<PathBuf> {
-    if let Some(home) = path_variable(HOME_VARIABLE) {
+    if let Some(home) = path_variable(MYSQL_HOME) {
         let mysqld = home.join("bin/mysqld");
-        ensure!(is_usable(&mysqld), "{HOME_VARIABLE}: {} is not MySQL {VERSION}", mysqld.display());
+        ensure!(is_usable(&mysqld), "{MYSQL_HOME}: {} is not MySQL {MYSQL_VERSION}", mysqld.display());
         return Ok(mysqld);
-    }
-    let cache = path_variable("XDG_CACHE_HOME")
-        .or_else(|| Some(env::home_dir()?.join(".cache")))
-        .context("no cache directory for MySQL: set XDG_CACHE_HOME")?;
-    let cached = Cached::under(&cache.join("tiderace"));
-    if cached.is_complete() {
-        return Ok(cached.mysqld());
     }
     if let Some(mysqld) = find_program("mysqld").filter(|mysqld| is_usable(mysqld)) {
         return Ok(mysqld);
     }
-    cached.install().await?;
-    Ok(cached.mysqld())
+    let packages = ["mysql-server", "mysql-client"].map(|name| format!("{name}={MYSQL_VERSION}"));
+    let cached = Cached::named(&format!("mysql-{MYSQL_VERSION}"))?;
+    let prefix = cached.provide(|prefix| micromamba(prefix, &packages.each_ref().map(String::as_str))).await;
+    let context = || format!("MySQL {MYSQL_VERSION} is neither on PATH nor in ${MYSQL_HOME}/bin");
+    let mysqld = prefix.with_context(context)?.join("bin/mysqld");
+    ensure!(is_usable(&mysqld), "{} does not run", mysqld.display());
+    Ok(mysqld)
+}
+
+/// Takes `name=version` from conda-forge. Returns the directory of the programs.
+pub(crate) async fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    Ok(Cached::pinned(name, packages)?.provide(|prefix| micromamba(prefix, packages)).await?.join("bin"))
+}
+
+/// Takes `name@version` from npm, and runs none of their install scripts. Returns the directory of the programs.
+pub(crate) async fn npm(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let steps = |prefix: &Path| {
+        let mut npm = tool("npm")?;
+        npm.args(["install", "--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier", "--prefix"]);
+        npm.arg(prefix).args(packages);
+        Ok(vec![npm])
+    };
+    Ok(Cached::pinned(name, packages)?.provide(steps).await?.join("node_modules/.bin"))
+}
+
+/// Takes `group:artifact:version` from Maven Central, with their dependencies. Returns the class path.
+pub(crate) async fn maven(name: &str, artifacts: &[&str]) -> Result<PathBuf> {
+    let steps = |prefix: &Path| {
+        fs::create_dir(prefix)?;
+        fs::write(prefix.join("pom.xml"), pom(artifacts)?)?;
+        let mut mvn = tool("mvn")?;
+        mvn.args(["--batch-mode", COPY_JARS, "-DincludeScope=runtime", "-DoutputDirectory=lib"]).current_dir(prefix);
+        Ok(vec![mvn])
+    };
+    Ok(Cached::pinned(name, artifacts)?.provide(steps).await?.join("lib/*"))
+}
+
+/// Makes a virtual environment from a file of `name==version` lines. Returns the path of its interpreter.
+pub(crate) async fn python(name: &str, requirements: &[PathBuf]) -> Result<PathBuf> {
+    let read = |file: &PathBuf| fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()));
+    let pins = requirements.iter().map(read).collect::<Result<String>>()?;
+    let steps = |prefix: &Path| {
+        let (mut venv, mut pip) = (tool("python3")?, Command::new(prefix.join("bin/python")));
+        venv.args(["-m", "venv"]).arg(prefix);
+        pip.args(["-m", "pip", "install"]);
+        for file in requirements {
+            pip.arg("--requirement").arg(file);
+        }
+        Ok(vec![venv, pip])
+    };
+    Ok(Cached::pinned(name, &[&pins])?.provide(steps).await?.join("bin/python"))
+}
+
+/// A command for a program that has to be on PATH.
+pub(crate) fn tool(program: &str) -> Result<Command> {
+    find_program(program).map(Command::new).with_context(|| format!("{program} is not on PATH"))
+}
+
+fn micromamba(prefix: &Path, packages: &[&str]) -> Result<Vec<Command>> {
+    let mut command = tool("micromamba")?;
+    command.args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"]);
+    command.arg(prefix).args(packages);
+    Ok(vec![command])
+}
+
+fn pom(artifacts: &[&str]) -> Result<String> {
+    let coordinates = |artifact: &str| match *artifact.split(':').collect::<Vec<_>>() {
+        [group, name, version] => {
+            Ok(format!("<groupId>{group}</groupId><artifactId>{name}</artifactId><version>{version}</version>"))
+        }
+        _ => bail!("{artifact} is not group:artifact:version"),
+    };
+    let dependency = |artifact: &&str| Ok(format!("<dependency>{}</dependency>", coordinates(artifact)?));
+    let (own, dependencies) = (coordinates("tiderace:jars:1")?, artifacts.iter().map(dependency));
+    let dependencies = dependencies.collect::<Result<String>>()?;
+    Ok(format!("<project><modelVersion>4.0.0</modelVersion>{own}<dependencies>{dependencies}</dependencies></project>"))
 }
 
 fn path_variable(name: &str) -> Option<PathBuf> {
@@ -44,56 +114,46 @@ fn is_usable(mysqld: &Path) -> bool {
     Command::new(mysqld)
         .args(["--no-defaults", "--version"])
         .output()
-        .is_ok_and(|output| String::from_utf8_lossy(&output.stdout).contains(&format!(" Ver {VERSION}.")))
+        .is_ok_and(|output| String::from_utf8_lossy(&output.stdout).contains(&format!(" Ver {MYSQL_VERSION}.")))
 }
 
-/// The installation in the user's cache directory.
+/// An installation in the user's cache directory.
 struct Cached {
     prefix: PathBuf,
-    /// Exists from before an installation starts until it has succeeded. A conda prefix cannot be
-    /// built elsewhere and renamed into place.
-    unfinished: PathBuf,
 }
 
 impl Cached {
-    fn under(dir: &Path) -> Self {
-        let prefix = dir.join(format!("mysql-{VERSION}"));
-        Self { unfinished: prefix.with_added_extension("unfinished"), prefix }
+    fn named(name: &str) -> Result<Self> {
+        let cache = path_variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
+        let cache = cache.context("there is no cache directory: set XDG_CACHE_HOME")?;
+        Ok(Self { prefix: cache.join("tiderace").join(name) })
     }
 
-    fn mysqld(&self) -> PathBuf {
-        self.prefix.join("bin/mysqld")
+    /// Other `pins` lead to another directory.
+    fn pinned(name: &str, pins: &[&str]) -> Result<Self> {
+        Self::named(&format!("{name}-{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(pins)))
     }
 
-    fn is_complete(&self) -> bool {
-        !self.unfinished.exists() && is_usable(&self.mysqld())
-    }
-
-    async fn install(&self) -> Result<()> {
-        let micromamba = find_program("micromamba").with_context(|| {
-            format!(
-                "MySQL {VERSION} was not found, nor micromamba to install it with. Put either on \
-                 PATH, or set {HOME_VARIABLE} to the directory that holds bin/mysqld"
-            )
-        })?;
+    /// Runs the commands that `steps` gives for the prefix, unless they have succeeded before. Returns the prefix.
+    async fn provide(self, steps: impl FnOnce(&Path) -> Result<Vec<Command>>) -> Result<PathBuf> {
         let _lock = self.lock().await?;
-        if self.is_complete() {
-            return Ok(());
+        // Exists from before an installation starts until it has succeeded, and doubles as its log. A conda prefix or
+        // a virtual environment cannot be built elsewhere and renamed into place.
+        let unfinished = self.prefix.with_added_extension("unfinished");
+        if self.prefix.exists() && !unfinished.exists() {
+            return Ok(self.prefix);
         }
-        eprintln!("installing MySQL {VERSION} from conda-forge into {}", self.prefix.display());
-        File::create(&self.unfinished)?;
+        eprintln!("installing {}", self.prefix.display());
+        File::create(&unfinished)?;
         if self.prefix.exists() {
             fs::remove_dir_all(&self.prefix)?;
         }
-        let mut command = Command::new(micromamba);
-        command.args(["create", "--yes", "--override-channels", "--channel", "conda-forge"]);
-        command.arg("--prefix").arg(&self.prefix);
-        command.args(["mysql-server", "mysql-client"].map(|name| format!("{name}={VERSION}")));
-        // The marker doubles as the log, which matters only while it is there.
-        let mut installer = Process::spawn("micromamba", &mut command, &self.unfinished)?;
-        installer.succeed_within(INSTALL_LIMIT).await?;
-        ensure!(is_usable(&self.mysqld()), "{} does not run", self.mysqld().display());
-        Ok(fs::remove_file(&self.unfinished)?)
+        for mut step in steps(&self.prefix)? {
+            let name = step.get_program().display().to_string();
+            Process::spawn(&name, &mut step, &unfinished)?.succeed_within(INSTALL_LIMIT).await?;
+        }
+        fs::remove_file(&unfinished)?;
+        Ok(self.prefix)
     }
 
     /// Keeps two runs from installing at once.
@@ -102,7 +162,7 @@ impl Cached {
         let lock = File::create(self.prefix.with_added_extension("lock"))?;
         let deadline = Deadline::after(INSTALL_LIMIT);
         while lock.try_lock().is_err() {
-            deadline.tick(|| "another run to finish installing MySQL".to_owned()).await?;
+            deadline.tick(|| format!("another run to finish installing {}", self.prefix.display())).await?;
         }
         Ok(lock)
     }
@@ -112,24 +172,19 @@ impl Cached {
 mod tests {
     use super::*;
 
-    #[test]
-    fn only_a_finished_installation_of_the_right_version_counts() {
+    #[tokio::test]
+    async fn only_a_finished_installation_is_kept() {
         let dir = tempfile::tempdir().unwrap();
-        let cached = Cached::under(dir.path());
-        // Written by a child: a file that this process holds open while another test forks is busy.
-        let plant = |version: &str| {
-            let script = r#"printf '#!/bin/sh\necho mysqld Ver %s\n' "$1" >"$0" && chmod +x "$0""#;
-            let mut sh = Command::new("sh");
-            sh.args(["-c", script]).arg(cached.mysqld()).arg(version);
-            assert!(sh.status().unwrap().success());
+        let install = |script: &'static str| {
+            Cached { prefix: dir.path().join("prefix") }.provide(move |prefix| {
+                let mut sh = Command::new("sh");
+                sh.args(["-c", script]).arg(prefix);
+                Ok(vec![sh])
+            })
         };
-        assert!(!cached.is_complete());
-        fs::create_dir_all(cached.prefix.join("bin")).unwrap();
-        plant("8.4.2");
-        assert!(!cached.is_complete());
-        plant("9.6.0");
-        assert!(cached.is_complete());
-        File::create(&cached.unfinished).unwrap();
-        assert!(!cached.is_complete());
+        install(r#"mkdir -p "$0/half" && exit 1"#).await.unwrap_err();
+        let prefix = install(r#"mkdir -p "$0/whole""#).await.unwrap();
+        install("exit 1").await.unwrap();
+        assert!(prefix.join("whole").exists() && !prefix.join("half").exists());
     }
 }

@@ -1,11 +1,11 @@
 //! Suites that run the product against real servers on loopback.
 
 pub(crate) mod binaries;
-mod cdc;
+pub(crate) mod cdc;
 mod checkpoint;
 mod faults;
 mod filters;
-mod install;
+pub(crate) mod install;
 pub(crate) mod kafka;
 pub(crate) mod mysql;
 mod official_client;
@@ -63,10 +63,13 @@ pub(crate) struct Args {
     /// Have the testbed inject faults drawn from this seed.
     #[arg(long, value_name = "SEED")]
     chaos: Option<u64>,
-    /// Also kill `cdc run` and restart the downstream at seeded moments. Skips cases with a table that has no key.
-    #[arg(long, requires = "chaos")]
+    /// Kill `cdc run` and restart the downstream at seeded moments. Skips cases with a table that has no key.
+    #[arg(long)]
     kills: bool,
-    /// Run this many `sql` cases at once, each on three MySQL servers.
+    /// Use only this protocol in `kafka` and `storage`. May be repeated.
+    #[arg(long, value_name = "NAME")]
+    protocol: Vec<String>,
+    /// Run this many SQL cases at once, each on three MySQL servers.
     #[arg(long, value_name = "N", default_value = "1")]
     jobs: NonZeroUsize,
     /// Build the binaries with the release profile.
@@ -81,6 +84,11 @@ impl Args {
     /// Whether `--only` lets the case called `name` run.
     pub(crate) fn selects(&self, name: &str) -> bool {
         self.only.as_ref().is_none_or(|only| name.contains(only))
+    }
+
+    /// Whether `--protocol` lets the protocol called `name` run.
+    fn selects_protocol(&self, name: &str) -> bool {
+        self.protocol.is_empty() || self.protocol.iter().any(|protocol| protocol == name)
     }
 
     async fn binaries(&self) -> Result<Binaries> {

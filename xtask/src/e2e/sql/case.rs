@@ -8,14 +8,15 @@ use anyhow::{Context, Result, ensure};
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
-use super::Outcome;
+use super::destination::Destination;
 use super::pipeline::{Pipeline, Setup};
+use super::runner::Outcome;
 use super::script::{Dialect, Script, Statement};
 use super::servers::Servers;
 use super::strikes::Strikes;
 
 const STATEMENT_LIMIT: Duration = Duration::from_secs(120);
-/// Under chaos a script's statements are spread over this long, or most would be over before the first fault.
+/// Under chaos or kills a script's statements are spread over this long, or most would be over before the first fault.
 const PACED_LENGTH: Duration = Duration::from_secs(3);
 /// The mean number of statements between two pauses. Some faults need transactions that follow each other closely.
 const BURST: u8 = 4;
@@ -23,17 +24,35 @@ const BURST: u8 = 4;
 const ZONE_DIRECTIVE: &str = "-- cdc time zone: ";
 const SINK_DIRECTIVE: &str = "-- sink parameters: ";
 
-pub(super) async fn run(file: &Path, servers: &mut Servers, setup: Setup<'_>) -> Result<Outcome> {
-    let text = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-    let (zone, sink_parameters) = (directive(&text, ZONE_DIRECTIVE), directive(&text, SINK_DIRECTIVE));
-    let mut pipeline = Pipeline::start(servers, Setup { zone, sink_parameters, ..setup }).await?;
-    let outline = outline(&text);
-    let mut pace = setup.chaos.map(|seed| Pace::new(seed, outline.len()));
-    if let Some(seed) = setup.chaos.filter(|_| setup.kills) {
-        pipeline.strikes = Strikes::plan(seed, &outline);
+/// The time zone that `cdc` runs in for `file`.
+pub(crate) fn zone_of(file: &Path) -> Result<String> {
+    Ok(directive(&read(file)?, ZONE_DIRECTIVE).unwrap_or("UTC").to_owned())
+}
+
+pub(crate) async fn run_file<D: Destination>(
+    file: &Path,
+    servers: &mut Servers,
+    destination: &mut D,
+    setup: Setup<'_>,
+) -> Result<Outcome> {
+    run_script(&read(file)?, servers, destination, setup).await
+}
+
+pub(crate) async fn run_script<D: Destination>(
+    text: &[u8],
+    servers: &mut Servers,
+    destination: &mut D,
+    setup: Setup<'_>,
+) -> Result<Outcome> {
+    let (zone, sink_parameters) = (directive(text, ZONE_DIRECTIVE), directive(text, SINK_DIRECTIVE));
+    let mut pipeline = Pipeline::start(servers, destination, Setup { zone, sink_parameters, ..setup }).await?;
+    let outline = outline(text);
+    let mut pace = (setup.chaos.is_some() || setup.kills).then(|| Pace::new(setup.seed, outline.len()));
+    if setup.kills {
+        pipeline.strikes = Strikes::plan(setup.seed, &outline, D::SHOWS_DDL);
     }
     let mut session = pipeline.servers.source.connect().await?;
-    let mut script = Script::new(&text);
+    let mut script = Script::new(text);
     let mut dialect = Dialect::default();
     let mut rows_compared = 0;
     let mut compared_at = pipeline.servers.binlog_end().await?;
@@ -74,7 +93,12 @@ pub(super) async fn run(file: &Path, servers: &mut Servers, setup: Setup<'_>) ->
     pipeline.wait("the last strikes", async |this| Ok(this.strikes.are_over().then_some(()))).await?;
     rows_compared += pipeline.verify().await.context("at the end")?;
     ensure!(rows_compared > 0, "no row was compared");
+    pipeline.await_announcement().await?;
     pipeline.stop().await.map(|()| Outcome::Passed)
+}
+
+fn read(file: &Path) -> Result<Vec<u8>> {
+    fs::read(file).with_context(|| format!("cannot read {}", file.display()))
 }
 
 fn directive<'a>(text: &'a [u8], prefix: &str) -> Option<&'a str> {

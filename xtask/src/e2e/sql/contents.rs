@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row, Value};
 
+use super::renaming::{Name, Renaming, rename_in};
 use crate::e2e::mysql::Server;
 
 const SYSTEM_DATABASES: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
@@ -16,15 +17,15 @@ const ER_VIEW_INVALID: u16 = 1356;
 const ROWS_SHOWN: usize = 4;
 const CHARS_SHOWN: usize = 700;
 
-/// The databases, tables and views of one server, by kind and quoted name.
+/// The databases, tables and views of one server, by name.
 #[derive(Debug, Default)]
-pub(super) struct Contents {
-    objects: BTreeMap<String, Object>,
-    table_rows: usize,
+pub(crate) struct Contents {
+    objects: BTreeMap<Name, Object>,
 }
 
 #[derive(Debug, Default)]
 struct Object {
+    is_view: bool,
     definition: Vec<u8>,
     /// How often each row occurs, under a rendering that tells all values apart.
     rows: BTreeMap<String, usize>,
@@ -32,7 +33,7 @@ struct Object {
 
 impl Contents {
     /// Reads the user databases that are `wanted`.
-    pub(super) async fn read(server: &Server, wanted: impl Fn(&str) -> bool) -> Result<Self> {
+    pub(crate) async fn read(server: &Server, wanted: impl Fn(&str) -> bool) -> Result<Self> {
         let mut conn = server.connect().await?;
         conn.query_drop(
             "SET character_set_results = binary, time_zone = '+00:00', sql_mode = '',
@@ -42,7 +43,7 @@ impl Contents {
         let mut contents = Self::default();
         for database in user_databases(&mut conn).await? {
             if database != LEDGER_DATABASE && wanted(&database) {
-                contents.read_database(&mut conn, &quote(&database)).await?;
+                contents.read_database(&mut conn, &database).await?;
             }
         }
         conn.disconnect().await?;
@@ -50,41 +51,55 @@ impl Contents {
     }
 
     async fn read_database(&mut self, conn: &mut Conn, database: &str) -> Result<()> {
-        let name = format!("DATABASE {database}");
-        let definition = show_create(conn, &name).await?;
-        self.objects.insert(name, Object { definition, rows: BTreeMap::new() });
+        let name = Name { database: database.to_owned(), table: None };
+        let definition = show_create(conn, &format!("DATABASE {}", name.quoted())).await?;
+        self.objects.insert(name, Object { definition, ..Object::default() });
 
-        let tables: Vec<(String, String)> = conn.query(format!("SHOW FULL TABLES FROM {database}")).await?;
+        let tables: Vec<(String, String)> = conn.query(format!("SHOW FULL TABLES FROM {}", quote(database))).await?;
         for (table, kind) in tables {
-            let table = format!("{database}.{}", quote(&table));
+            let name = Name::of_table(database, &table);
+            let table = name.quoted();
             let is_view = kind == "VIEW";
-            let name = format!("{} {table}", if is_view { "VIEW" } else { "TABLE" });
-            let definition = without_counter(show_create(conn, &name).await?);
+            let object = format!("{} {table}", if is_view { "VIEW" } else { "TABLE" });
+            let definition = without_counter(show_create(conn, &object).await?);
             let rows = match read_rows(conn, &table).await {
                 // A view outlives the tables that it reads.
                 Err(mysql_async::Error::Server(error)) if error.code == ER_VIEW_INVALID => {
                     BTreeMap::from([("(the view is invalid)".to_owned(), 1)])
                 }
-                rows => rows.with_context(|| name.clone())?,
+                rows => rows.context(object)?,
             };
-            if !is_view {
-                self.table_rows += rows.values().sum::<usize>();
-            }
-            self.objects.insert(name, Object { definition, rows });
+            self.objects.insert(name, Object { is_view, definition, rows });
         }
         Ok(())
     }
 
-    pub(super) fn table_rows(&self) -> usize {
-        self.table_rows
+    pub(crate) fn table_rows(&self) -> usize {
+        self.objects.values().filter(|object| !object.is_view).flat_map(|table| table.rows.values()).sum()
+    }
+
+    /// What a copy under other names holds. Objects that get one name pool their rows, and keep the first definition.
+    pub(crate) fn renamed(self, renaming: &Renaming) -> Self {
+        let tables = self.objects.keys().filter(|name| name.table.is_some());
+        let moves: Vec<_> = tables.filter_map(|name| Some((name.clone(), renaming(name)?))).collect();
+        let mut objects = BTreeMap::<Name, Object>::new();
+        for (from, Object { is_view, definition, rows }) in self.objects {
+            let Some(to) = renaming(&from) else { continue };
+            let definition = rename_in(&definition, (&from, &to), &moves);
+            let object = objects.entry(to).or_insert(Object { is_view, definition, rows: BTreeMap::new() });
+            rows.into_iter().for_each(|(row, count)| *object.rows.entry(row).or_default() += count);
+        }
+        Self { objects }
     }
 
     /// One description for each way in which `downstream` is not a copy of this source.
-    pub(super) fn differences(&self, downstream: &Self) -> Vec<String> {
+    pub(crate) fn differences(&self, downstream: &Self) -> Vec<String> {
         let names: BTreeSet<_> = self.objects.keys().chain(downstream.objects.keys()).collect();
         let mut differences = Vec::new();
         for name in names {
-            match (self.objects.get(name), downstream.objects.get(name)) {
+            let objects = (self.objects.get(name), downstream.objects.get(name));
+            let name = &name.quoted();
+            match objects {
                 (Some(source), Some(downstream)) => {
                     differences.extend(source.definition_difference(downstream, name));
                     differences.extend(source.row_difference(downstream, name));
@@ -124,13 +139,13 @@ impl Object {
     }
 }
 
-pub(super) async fn user_databases(conn: &mut Conn) -> Result<Vec<String>> {
+pub(crate) async fn user_databases(conn: &mut Conn) -> Result<Vec<String>> {
     let mut databases: Vec<String> = conn.query("SHOW DATABASES").await?;
     databases.retain(|database| !SYSTEM_DATABASES.contains(&database.as_str()));
     Ok(databases)
 }
 
-pub(super) fn quote(identifier: &str) -> String {
+pub(crate) fn quote(identifier: &str) -> String {
     format!("`{}`", identifier.replace('`', "``"))
 }
 
@@ -200,8 +215,8 @@ mod tests {
 
     fn table(definition: &str, rows: &[(&str, usize)]) -> Contents {
         let rows = rows.iter().map(|&(row, count)| (row.to_owned(), count)).collect();
-        let object = Object { definition: definition.into(), rows };
-        Contents { objects: BTreeMap::from([("TABLE t".to_owned(), object)]), table_rows: 0 }
+        let object = Object { is_view: false, definition: definition.into(), rows };
+        Contents { objects: BTreeMap::from([(Name::of_table("d", "t"), object)]) }
     }
 
     #[test]

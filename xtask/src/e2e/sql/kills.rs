@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
+use super::destination::Replica;
 use super::pipeline::{Pipeline, Setup};
 use super::servers::{Servers, end_sessions, sessions};
 use crate::e2e::process::{Process, find_program};
@@ -50,7 +51,8 @@ pub(super) async fn run(servers: &mut Servers, setup: Setup<'_>) -> Result<()> {
         let log = setup.dir.join("sysbench.log");
         Process::spawn("sysbench", sysbench_command(&sysbench, port).arg(action), &log)
     };
-    let pipeline = Pipeline::start(servers, setup).await?;
+    let mut replica = Replica::default();
+    let pipeline = Pipeline::start(servers, &mut replica, setup).await?;
     let mut source = pipeline.servers.source.connect().await?;
     source.query_drop(SIDE_TABLES).await?;
     spawn("prepare")?.succeed_within(PREPARE_LIMIT).await?;
@@ -88,7 +90,7 @@ enum Outcome {
 }
 
 struct Run<'a> {
-    pipeline: Pipeline<'a>,
+    pipeline: Pipeline<'a, Replica>,
     source: Conn,
     load: Process,
     serial: u32,
@@ -152,7 +154,7 @@ impl Run<'_> {
     /// Compares the tables that stand still while sysbench runs.
     async fn verify_side_tables(&mut self) -> Result<()> {
         self.pipeline.catch_up().await?;
-        self.pipeline.servers.compare(|database| database == "side").await.map(drop)
+        self.pipeline.servers.compare(|database| database == "side", None).await.map(drop)
     }
 
     /// Runs `ddl` between two sets of inserts into the side tables.
@@ -189,8 +191,9 @@ impl Run<'_> {
     /// Waits until some downstream session meets `condition`, or until none does.
     async fn wait_for_sessions(&mut self, conn: &mut Conn, condition: &str, some: bool) -> Result<Vec<u64>> {
         let awaited = format!("{} session with {condition}", if some { "a" } else { "no" });
-        let probe =
-            async |_: &Pipeline| Ok(Some(sessions(conn, condition).await?).filter(|ids| ids.is_empty() != some));
+        let probe = async |_: &mut Pipeline<Replica>| {
+            Ok(Some(sessions(conn, condition).await?).filter(|ids| ids.is_empty() != some))
+        };
         self.pipeline.wait(&awaited, probe).await
     }
 }

@@ -1,10 +1,11 @@
-//! One changefeed from the source through the testbed and `cdc run` to the downstream.
+//! Changefeeds from the source through the testbed and `cdc run` to a destination.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
+use super::destination::Destination;
 use super::servers::{BinlogPosition, Servers};
 use super::strikes::Strikes;
 use super::tally::Tally;
@@ -17,64 +18,69 @@ const WAIT_LIMIT: Duration = Duration::from_secs(90);
 
 /// What a pipeline is made from.
 #[derive(Clone, Copy)]
-pub(super) struct Setup<'a> {
-    pub(super) binaries: &'a Binaries,
+pub(crate) struct Setup<'a> {
+    pub(crate) binaries: &'a Binaries,
     /// Receives the logs and `cdc`'s data directory.
-    pub(super) dir: &'a Path,
+    pub(crate) dir: &'a Path,
+    /// Differs from case to case, and is the same on every run with the same flags.
+    pub(crate) seed: u64,
     /// The seed of the testbed's faults.
-    pub(super) chaos: Option<u64>,
+    pub(crate) chaos: Option<u64>,
     /// Whether a script's changefeed is also killed, and its downstream restarted.
-    pub(super) kills: bool,
-    pub(super) tally: &'a Tally,
+    pub(crate) kills: bool,
+    pub(crate) tally: &'a Tally,
     /// The time zone of `cdc` and of its sessions downstream, if not UTC.
-    pub(super) zone: Option<&'a str>,
+    pub(crate) zone: Option<&'a str>,
     /// The query of the sink URI.
-    pub(super) sink_parameters: Option<&'a str>,
+    pub(crate) sink_parameters: Option<&'a str>,
 }
 
 /// Every wait fails as soon as a process has ended unasked or the checkpoint has fallen.
-pub(super) struct Pipeline<'a> {
-    pub(super) servers: &'a mut Servers,
-    pub(super) cdc: Cdc,
+pub(crate) struct Pipeline<'a, D> {
+    pub(crate) servers: &'a mut Servers,
+    pub(crate) destination: &'a mut D,
+    pub(crate) cdc: Cdc,
     /// They fall during the waits.
     pub(super) strikes: Strikes,
     testbed: Testbed,
     tally: &'a Tally,
 }
 
-impl<'a> Pipeline<'a> {
+impl<'a, D: Destination> Pipeline<'a, D> {
     /// Returns once the changefeed has fixed its start, so it must deliver whatever follows.
-    pub(super) async fn start(servers: &'a mut Servers, setup: Setup<'a>) -> Result<Self> {
-        let Setup { binaries, dir, chaos, tally, zone, sink_parameters, .. } = setup;
+    pub(crate) async fn start(servers: &'a mut Servers, destination: &'a mut D, setup: Setup<'a>) -> Result<Self> {
+        let Setup { binaries, dir, chaos, tally, zone, .. } = setup;
         let testbed = Testbed::start(&binaries.testbed, servers, chaos, dir).await?;
-        let zone_parameter = zone.map(|zone| format!("time-zone={zone}"));
-        let parameters: Vec<_> = zone_parameter.as_deref().into_iter().chain(sink_parameters).collect();
-        let sink_uri = format!("{}?{}", servers.downstream.url(), parameters.join("&"));
-        let mut cdc = Cdc::new(&binaries.cdc, testbed.pd_url(), &sink_uri, zone.unwrap_or("UTC"), dir)?;
+        let sink_uris = destination.sink_uris(servers, &setup);
+        let (first, others) = sink_uris.split_first().context("there is no sink URI")?;
+        let mut cdc = Cdc::new(&binaries.cdc, testbed.pd_url(), first, zone.unwrap_or("UTC"), dir)?;
+        others.iter().for_each(|sink_uri| cdc.add_sink(sink_uri));
+        cdc.configure(&destination.settings())?;
         cdc.start()?;
-        let mut pipeline = Self { servers, cdc, strikes: Strikes::default(), testbed, tally };
+        let mut pipeline = Self { servers, destination, cdc, strikes: Strikes::default(), testbed, tally };
         pipeline.wait("the changefeed to start", async |this| Ok(this.cdc.checkpoint())).await?;
         Ok(pipeline)
     }
 
     /// Fails if a process has ended unasked or the checkpoint has fallen.
-    pub(super) fn check(&mut self) -> Result<()> {
+    pub(crate) fn check(&mut self) -> Result<()> {
         // Upstream first: a death there is the cause of any below it.
         self.servers.check_alive()?;
+        self.destination.check()?;
         self.testbed.poll()?;
         self.cdc.check()
     }
 
     /// Polls `probe` until it finds something.
-    pub(super) async fn wait<T>(
+    pub(crate) async fn wait<T>(
         &mut self,
         awaited: &str,
-        mut probe: impl AsyncFnMut(&Self) -> Result<Option<T>>,
+        mut probe: impl AsyncFnMut(&mut Self) -> Result<Option<T>>,
     ) -> Result<T> {
         let deadline = Deadline::after(WAIT_LIMIT);
         loop {
             self.check()?;
-            self.strikes.poll(&mut self.cdc, &mut self.servers.downstream, self.tally).await?;
+            self.strikes.poll(&mut self.cdc, self.servers, self.destination, self.tally).await?;
             if let Some(found) = probe(self).await? {
                 return Ok(found);
             }
@@ -83,33 +89,40 @@ impl<'a> Pipeline<'a> {
     }
 
     /// Waits for the testbed to reach `position`. Returns a timestamp that covers it.
-    pub(super) async fn follow_to(&mut self, position: &BinlogPosition) -> Result<u64> {
+    pub(crate) async fn follow_to(&mut self, position: &BinlogPosition) -> Result<u64> {
         let awaited = format!("the testbed to follow to {}:{}", position.file, position.offset);
         self.wait(&awaited, async |this| Ok(this.testbed.ts_covering(position))).await
     }
 
-    /// Waits until the checkpoint covers all that the source has committed so far.
-    pub(super) async fn catch_up(&mut self) -> Result<()> {
+    /// Waits until the checkpoint covers all that the source has committed so far. Returns that ts.
+    pub(crate) async fn catch_up(&mut self) -> Result<u64> {
         let end = self.servers.binlog_end().await?;
         let ts = self.follow_to(&end).await?;
         let awaited = format!("the checkpoint to reach {ts}");
-        self.wait(&awaited, async |this| Ok((this.cdc.checkpoint() >= Some(ts)).then_some(()))).await
+        self.wait(&awaited, async |this| Ok((this.cdc.checkpoint() >= Some(ts)).then_some(ts))).await
     }
 
     /// Catches up and compares once, since the checkpoint promises that the downstream is complete.
     /// Returns the number of rows compared.
-    pub(super) async fn verify(&mut self) -> Result<usize> {
+    pub(crate) async fn verify(&mut self) -> Result<usize> {
         self.catch_up().await?;
-        self.servers.compare(|_| true).await
+        self.destination.verify(self.servers).await
     }
 
-    pub(super) async fn pause(&mut self, length: Duration) -> Result<()> {
+    /// Waits until the output tells its readers that it holds all that the source has committed so far.
+    pub(crate) async fn await_announcement(&mut self) -> Result<()> {
+        let ts = self.catch_up().await?;
+        let awaited = format!("a watermark of {ts}");
+        self.wait(&awaited, async |this| Ok(this.destination.has_announced(ts).await?.then_some(()))).await
+    }
+
+    pub(crate) async fn pause(&mut self, length: Duration) -> Result<()> {
         let end = Instant::now() + length;
         self.wait("a pause to end", async |_| Ok((Instant::now() >= end).then_some(()))).await
     }
 
     /// Keeps the downstream from being crashed until it has all that the source has committed so far.
-    pub(super) async fn forbid_crashes_until_applied(&mut self) -> Result<()> {
+    pub(crate) async fn forbid_crashes_until_applied(&mut self) -> Result<()> {
         self.strikes.no_crash_before = u64::MAX;
         let end = self.servers.binlog_end().await?;
         self.strikes.no_crash_before = self.follow_to(&end).await?;
@@ -117,7 +130,7 @@ impl<'a> Pipeline<'a> {
     }
 
     /// Expects `cdc` and the testbed to stop cleanly on SIGTERM, and counts the testbed's faults.
-    pub(super) async fn stop(mut self) -> Result<()> {
+    pub(crate) async fn stop(mut self) -> Result<()> {
         self.check()?;
         self.cdc.stop().await?;
         self.check()?;

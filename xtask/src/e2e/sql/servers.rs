@@ -9,6 +9,7 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
 
 use super::contents::{Contents, quote, user_databases};
+use super::renaming::Renaming;
 use crate::e2e::mysql::{Mysql, Options, Server};
 use crate::e2e::process::Deadline;
 
@@ -29,20 +30,20 @@ const KEYLESS_TABLES: &str = "
 
 /// A place in the source's binlog. File names sort by age.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct BinlogPosition {
-    pub(super) file: String,
-    pub(super) offset: u64,
+pub(crate) struct BinlogPosition {
+    pub(crate) file: String,
+    pub(crate) offset: u64,
 }
 
-pub(super) struct Servers {
-    pub(super) source: Server,
+pub(crate) struct Servers {
+    pub(crate) source: Server,
     /// The testbed's scratch copy of the source.
-    pub(super) shadow: Server,
-    pub(super) downstream: Server,
+    pub(crate) shadow: Server,
+    pub(crate) downstream: Server,
 }
 
 impl Servers {
-    pub(super) async fn start(mysql: &Mysql) -> Result<Self> {
+    pub(crate) async fn start(mysql: &Mysql) -> Result<Self> {
         let flags = SURVIVES_SIGKILL.map(str::to_owned).into();
         let (source, shadow, downstream) = tokio::try_join!(
             mysql.start("source", Options { binlog: true, ..Options::default() }),
@@ -53,19 +54,19 @@ impl Servers {
     }
 
     /// Removes every user database, and the source's binlog.
-    pub(super) async fn clear(&self) -> Result<()> {
+    pub(crate) async fn clear(&self) -> Result<()> {
         tokio::try_join!(clear(&self.source), clear(&self.shadow), clear(&self.downstream))?;
         Ok(self.source.connect().await?.query_drop("RESET BINARY LOGS AND GTIDS").await?)
     }
 
-    pub(super) fn check_alive(&mut self) -> Result<()> {
+    pub(crate) fn check_alive(&mut self) -> Result<()> {
         self.source.check_alive()?;
         self.shadow.check_alive()?;
         self.downstream.check_alive()
     }
 
     /// Where the source will log its next commit.
-    pub(super) async fn binlog_end(&self) -> Result<BinlogPosition> {
+    pub(crate) async fn binlog_end(&self) -> Result<BinlogPosition> {
         let mut conn = self.source.connect().await?;
         let status: Option<Row> = conn.query_first("SHOW BINARY LOG STATUS").await?;
         status
@@ -74,7 +75,7 @@ impl Servers {
     }
 
     /// Names a table of the source that has nothing to tell its rows apart by, if there is one.
-    pub(super) async fn keyless_table(&self) -> Result<Option<String>> {
+    pub(crate) async fn keyless_table(&self) -> Result<Option<String>> {
         let mut conn = self.source.connect().await?;
         let found: Option<(String, String)> = conn.query_first(KEYLESS_TABLES).await?;
         Ok(found.map(|(database, table)| format!("{}.{}", quote(&database), quote(&table))))
@@ -82,16 +83,19 @@ impl Servers {
 
     /// Fails unless the `wanted` databases are equal in the source and the downstream. Returns the
     /// number of table rows compared.
-    pub(super) async fn compare(&self, wanted: impl Fn(&str) -> bool) -> Result<usize> {
+    pub(crate) async fn compare(&self, wanted: impl Fn(&str) -> bool, renaming: Option<&Renaming>) -> Result<usize> {
         let (source, downstream) =
             tokio::join!(Contents::read(&self.source, &wanted), Contents::read(&self.downstream, &wanted),);
-        let source = source.context("cannot read the source")?;
+        let mut source = source.context("cannot read the source")?;
+        if let Some(renaming) = renaming {
+            source = source.renamed(renaming);
+        }
         let differences = source.differences(&downstream.context("cannot read the downstream")?);
         ensure!(differences.is_empty(), "{}", differences.join("\n"));
         Ok(source.table_rows())
     }
 
-    pub(super) fn copy_logs(&self, dir: &Path) -> Result<()> {
+    pub(crate) fn copy_logs(&self, dir: &Path) -> Result<()> {
         for (name, server) in [("source", &self.source), ("shadow", &self.shadow), ("downstream", &self.downstream)] {
             fs::copy(server.log(), dir.join(format!("mysqld-{name}.log")))?;
         }
@@ -111,13 +115,13 @@ async fn clear(server: &Server) -> Result<()> {
 }
 
 /// The ids of the other sessions whose row in the process list meets `condition`.
-pub(super) async fn sessions(conn: &mut Conn, condition: &str) -> Result<Vec<u64>> {
+pub(crate) async fn sessions(conn: &mut Conn, condition: &str) -> Result<Vec<u64>> {
     let list = "SELECT id FROM information_schema.processlist WHERE id <> CONNECTION_ID()";
     Ok(conn.query(format!("{list} AND {condition}")).await?)
 }
 
 /// Ends those sessions and waits until they are gone.
-pub(super) async fn end_sessions(conn: &mut Conn, condition: &str) -> Result<()> {
+pub(crate) async fn end_sessions(conn: &mut Conn, condition: &str) -> Result<()> {
     let deadline = Deadline::after(SESSION_LIMIT);
     loop {
         let ids = sessions(conn, condition).await?;

@@ -7,15 +7,19 @@ use std::fmt;
 use anyhow::{Result, ensure};
 
 #[derive(Default)]
-pub(super) struct Tally(RefCell<BTreeMap<String, u64>>);
+pub(crate) struct Tally(RefCell<BTreeMap<String, u64>>);
 
 impl Tally {
     /// A count of zero makes the kind one that is expected.
-    pub(super) fn add(&self, kind: &str, count: u64) {
+    pub(crate) fn add(&self, kind: &str, count: u64) {
         *self.0.borrow_mut().entry(kind.to_owned()).or_default() += count;
     }
 
-    pub(super) fn check_complete(&self) -> Result<()> {
+    pub(crate) fn count(&self, kind: &str) -> u64 {
+        self.0.borrow().get(kind).copied().unwrap_or(0)
+    }
+
+    pub(crate) fn check_complete(&self) -> Result<()> {
         let counts = self.0.borrow();
         ensure!(!counts.is_empty(), "no case got as far as counting its faults");
         let missing: Vec<_> = counts.iter().filter(|(_, count)| **count == 0).map(|(kind, _)| kind.as_str()).collect();

@@ -1,0 +1,176 @@
+//! Chooses cases, and runs them in turn or side by side on MySQL servers that are cleared in between.
+
+use std::cell::RefCell;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+
+use super::pipeline::Setup;
+use super::servers::Servers;
+use super::strikes::KILL;
+use super::tally::Tally;
+use crate::e2e::Args;
+use crate::e2e::binaries::Binaries;
+use crate::e2e::mysql::Mysql;
+use crate::report::Report;
+use crate::workspace;
+
+pub(crate) trait Case {
+    /// Without the name of its suite.
+    fn name(&self) -> String;
+
+    /// The servers hold no user database.
+    async fn run(&self, servers: &mut Servers, setup: Setup<'_>) -> Result<Outcome>;
+}
+
+pub(crate) enum Outcome {
+    Passed,
+    Skipped(String),
+}
+
+/// Runs those of `cases` that `--only` and `--sample` select, `--jobs` at a time.
+pub(crate) async fn run_cases<C: Case>(
+    suite: &str,
+    cases: impl IntoIterator<Item = C>,
+    args: &Args,
+    mysql: &Mysql,
+    report: &mut Report,
+) -> Result<()> {
+    let named = cases.into_iter().map(|case| (format!("{suite}/{}", case.name()), case));
+    let cases: Vec<_> = named.filter(|(name, _)| args.selects(name)).collect();
+    if cases.is_empty() {
+        return Ok(());
+    }
+    let binaries = args.binaries().await?;
+    let (total, sample) = (cases.len(), args.sample.map_or(usize::MAX, usize::from));
+    let mut queue = Vec::new();
+    for (index, (name, case)) in cases.into_iter().enumerate() {
+        if is_sampled(index, total, sample) {
+            queue.push((name, case));
+        } else {
+            report.skip(name, "not in the sample");
+        }
+    }
+    let is_full = args.only.is_none() && queue.len() == total;
+    let jobs = args.jobs.get().min(queue.len());
+    let (queue, report) = (RefCell::new(queue.into_iter()), RefCell::new(report));
+    let run = Run { args, mysql, binaries, tally: Tally::default(), queue, report };
+    futures::future::try_join_all((0..jobs).map(|_| run.work())).await?;
+    if args.chaos.is_some() || args.kills {
+        println!("{}", run.tally);
+        let mut report = run.report.borrow_mut();
+        if is_full {
+            report.record(format_args!("{suite}/every_kind_of_fault_struck"), run.tally.check_complete());
+        } else if args.kills && run.tally.count(KILL) == 0 {
+            report.fail(format_args!("{suite}/a_kill_struck"), "cdc was never killed");
+        }
+    }
+    Ok(())
+}
+
+/// What the jobs of a run share.
+struct Run<'a, C> {
+    args: &'a Args,
+    mysql: &'a Mysql,
+    binaries: Binaries,
+    tally: Tally,
+    queue: RefCell<std::vec::IntoIter<(String, C)>>,
+    report: RefCell<&'a mut Report>,
+}
+
+impl<C: Case> Run<'_, C> {
+    /// Takes cases off the queue, on servers of its own.
+    async fn work(&self) -> Result<()> {
+        let mut reusable = None;
+        for (name, case) in std::iter::from_fn(|| self.queue.borrow_mut().next()) {
+            let mut servers = clean_servers(reusable.take(), self.mysql).await?;
+            let dir = TempDir::with_prefix("tiderace-e2e-")?;
+            let seed = seed_for(&name, self.args.chaos.unwrap_or(0));
+            let setup = Setup {
+                binaries: &self.binaries,
+                dir: dir.path(),
+                seed,
+                chaos: self.args.chaos.map(|_| seed),
+                kills: self.args.kills,
+                tally: &self.tally,
+                zone: None,
+                sink_parameters: None,
+            };
+            let started = Instant::now();
+            let outcome = case.run(&mut servers, setup).await;
+            let mut report = self.report.borrow_mut();
+            match outcome {
+                Ok(Outcome::Passed) => report.pass(format_args!("{name} ({:.1?})", started.elapsed())),
+                Ok(Outcome::Skipped(reason)) => report.skip(name, reason),
+                // The servers go too, in whatever state the failure left them.
+                Err(error) => {
+                    let dir = dir.keep();
+                    servers.copy_logs(&dir)?;
+                    report.fail(name, format_args!("{error:#}\nlogs: {}", dir.display()));
+                    continue;
+                }
+            }
+            reusable = Some(servers);
+        }
+        Ok(())
+    }
+}
+
+/// Each case meets other faults, and the same ones whichever cases run beside it.
+fn seed_for(name: &str, seed: u64) -> u64 {
+    name.bytes().fold(seed, |seed, byte| fastrand::Rng::with_seed(seed ^ u64::from(byte)).u64(..))
+}
+
+async fn clean_servers(used: Option<Servers>, mysql: &Mysql) -> Result<Servers> {
+    if let Some(servers) = used {
+        match servers.clear().await {
+            Ok(()) => return Ok(servers),
+            Err(error) => eprintln!("replacing the servers: {error:#}"),
+        }
+    }
+    Servers::start(mysql).await
+}
+
+/// The .sql files of `--cases`, or else the project's own.
+pub(crate) async fn case_files(args: &Args) -> Result<Vec<PathBuf>> {
+    match &args.cases {
+        Some(dir) => files_in(dir),
+        None => files_in(&workspace::root().await?.join("xtask/cases")),
+    }
+}
+
+/// The name of the case that runs `file`.
+pub(crate) fn case_name(file: &Path) -> String {
+    file.file_stem().unwrap_or_default().display().to_string()
+}
+
+fn files_in(dir: &Path) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(dir).with_context(|| format!("cannot read {}", dir.display()))?;
+    let mut files = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "sql"));
+    ensure!(!files.is_empty(), "{} holds no .sql file", dir.display());
+    files.sort();
+    Ok(files)
+}
+
+/// Picks at most `size` of `total` indexes, evenly spread and the same on every run.
+fn is_sampled(index: usize, total: usize, size: usize) -> bool {
+    size >= total || index * size % total < size
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sample_is_spread_and_has_the_size_asked_for() {
+        let sample = |total, size| (0..total).filter(move |&index| is_sampled(index, total, size));
+        assert_eq!(sample(10, 3).collect::<Vec<_>>(), [0, 4, 7]);
+        for size in 0..80 {
+            assert_eq!(sample(68, size).count(), size.min(68));
+        }
+    }
+}
