@@ -221,6 +221,39 @@ impl Column {
         ColumnType::from_code(self.code)
     }
 
+    /// The name of its type in lower case, with no length and no attribute: `int`, `varbinary`, `mediumtext`.
+    pub fn type_name(&self) -> &'static str {
+        use ColumnType as Type;
+        let text_or = |text, binary| if self.is_binary() { binary } else { text };
+        match self.column_type() {
+            Type::TinyInt => "tinyint",
+            Type::SmallInt => "smallint",
+            Type::MediumInt => "mediumint",
+            Type::Int => "int",
+            Type::BigInt => "bigint",
+            Type::Year => "year",
+            Type::Float => "float",
+            Type::Double => "double",
+            Type::Decimal => "decimal",
+            Type::Date => "date",
+            Type::DateTime => "datetime",
+            Type::Timestamp => "timestamp",
+            Type::Time => "time",
+            Type::Char => text_or("char", "binary"),
+            Type::VarChar => text_or("varchar", "varbinary"),
+            Type::TinyBlob => text_or("tinytext", "tinyblob"),
+            Type::Blob => text_or("text", "blob"),
+            Type::MediumBlob => text_or("mediumtext", "mediumblob"),
+            Type::LongBlob => text_or("longtext", "longblob"),
+            Type::Enum => "enum",
+            Type::Set => "set",
+            Type::Bit => "bit",
+            Type::Json => "json",
+            Type::Vector => "vector",
+            Type::Unknown => "unspecified",
+        }
+    }
+
     /// MySQL's code for its type.
     pub fn type_code(&self) -> u8 {
         self.code
@@ -274,6 +307,11 @@ impl Column {
     /// The text of the default for new rows; for BIT, its big-endian bytes.
     pub fn default(&self) -> Option<&[u8]> {
         self.default.as_deref()
+    }
+
+    /// [`Column::default`] as a value of its type, if it is a constant.
+    pub fn default_value(&self) -> Option<OwnedValue> {
+        OwnedValue::from_default(self, self.default()?)
     }
 
     /// What it holds in the rows that are older than it, if that is a constant.

@@ -100,6 +100,37 @@ impl<'a> Decimal<'a> {
         });
     }
 
+    /// Appends the number times ten to the `scale`, as the fewest big-endian bytes of two's complement.
+    /// It is exact at a scale from the stored one to MySQL's limit of 30.
+    pub fn write_unscaled(self, scale: u8, out: &mut Vec<u8>) {
+        // Least significant first. 111 digits and a sign take 370 bits.
+        let mut limbs = [0_u64; 6];
+        let mut multiply_add = |factor: u64, addend: u64, invert: u64| {
+            limbs.iter_mut().fold(u128::from(addend), |carry, limb| {
+                let sum = u128::from(*limb ^ invert) * u128::from(factor) + carry;
+                *limb = sum as u64;
+                sum >> 64
+            });
+        };
+        self.with_digits(|whole, fraction| {
+            let fraction = fraction.iter().chain(std::iter::repeat(&b'0')).take(scale.into());
+            let mut digits = whole.iter().chain(fraction).peekable();
+            while digits.peek().is_some() {
+                let append = |(factor, number), digit: &u8| (factor * 10, number * 10 + u64::from(digit - b'0'));
+                let (factor, number) = digits.by_ref().take(2 * GROUP).fold((1, 0), append);
+                multiply_add(factor, number, 0);
+            }
+        });
+        if self.has_minus() {
+            multiply_add(1, 1, u64::MAX);
+        }
+        limbs.reverse();
+        let bytes = limbs.map(u64::to_be_bytes);
+        let bytes = bytes.as_flattened();
+        let sign_only = bytes.windows(2).take_while(|pair| matches!(pair, [0, 0..=0x7f] | [0xff, 0x80..=0xff])).count();
+        out.extend_from_slice(&bytes[sign_only..]);
+    }
+
     /// Appends the stored form of this number at another scale.
     pub(crate) fn rescale(self, scale: u8, out: &mut Vec<u8>) -> Result<(), DecodeError> {
         self.with_digits(|whole, fraction| encode(self.has_minus(), whole, fraction, scale, out))

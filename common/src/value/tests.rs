@@ -220,3 +220,26 @@ proptest! {
         prop_assert_eq!(str::from_utf8(&text).unwrap().parse(), Ok(if number.is_finite() { number } else { 0.0 }));
     }
 }
+
+#[test]
+fn unscaled_decimal_is_the_shortest_twos_complement() {
+    let unscaled = |text: &str, scale| {
+        let (mut stored, mut out) = (Vec::new(), Vec::new());
+        Decimal::parse(text, None, &mut stored).unwrap();
+        Decimal::new(&stored).unwrap().write_unscaled(scale, &mut out);
+        out.iter().map(|byte| format!("{byte:02x}")).collect::<String>()
+    };
+    for (text, scale, expected) in [
+        ("0", 0, "00"),
+        ("-0.00", 2, "00"),
+        ("1.27", 2, "7f"),
+        ("1.28", 2, "0080"),
+        ("-1.28", 2, "80"),
+        ("-1.29", 2, "ff7f"),
+        ("1.5", 3, "05dc"),
+        ("-18446744073709551616", 0, "ff0000000000000000"),
+        (&"9".repeat(65), 0, "00f316271c7fc3908a8bef464e3945ef7a253609ffffffffffffffff"),
+    ] {
+        assert_eq!(unscaled(text, scale), expected, "{text}");
+    }
+}

@@ -128,11 +128,11 @@ pub struct DebeziumSettings {
     pub include_start_ts: Option<bool>,
     /// `double`, `precise` or `string`.
     pub decimal_handling_mode: Option<String>,
-    /// How BIGINT UNSIGNED is written.
+    /// `long`, `precise` or `string`.
     pub bigint_unsigned_handling_mode: Option<String>,
-    /// How binary strings are written.
+    /// `base64` or `bytes`.
     pub binary_handling_mode: Option<String>,
-    /// How dates and times are written.
+    /// `adaptive` or `string`.
     pub time_precision_mode: Option<String>,
     /// Whether years below 100 are moved to 1970 to 2069.
     pub enable_time_adjuster: Option<bool>,
