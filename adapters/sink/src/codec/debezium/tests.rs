@@ -25,8 +25,8 @@ fn open_avro(query: &str) -> (Arc<dyn Codec>, Arc<Recorder>) {
 /// The schema of the column `c`, and its value in an insert.
 fn column(query: &str, definition: &str, value: &str) -> (Json, Json) {
     let message = encode(&*open(query), &table(&[&format!("c {definition}")]), &format!("1 +1|{value}")).unwrap();
-    let mut message: Json = serde_json::from_slice(&message.value).unwrap();
-    (message["schema"]["fields"][1]["fields"][1].take(), message["payload"]["after"]["c"].take())
+    let message: Json = serde_json::from_slice(&message.value).unwrap();
+    (message["schema"]["fields"][1]["fields"][1].clone(), message["payload"]["after"]["c"].clone())
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn ddl_describes_the_table() {
         let message = ddl(&*open(""), action, &statement)?;
         Some(serde_json::from_slice::<Json>(&message.value).unwrap()["payload"].take())
     };
-    let change = |action| payload(action).unwrap()["tableChanges"][0].take();
+    let change = |action| payload(action).unwrap()["tableChanges"][0].clone();
     let members = ["typeName", "jdbcType", "length", "defaultValueExpression", "charsetName", "enumValues"];
     let columns = change(ActionType::MULTI_SCHEMA_CHANGE)["table"]["columns"].take();
     let found: Vec<_> = columns.as_array().unwrap()[1..].iter().map(|it| members.map(|name| &it[name])).collect();
