@@ -1,11 +1,14 @@
 //! The object-storage sink.
 
+mod bucket;
+
 use std::sync::Arc;
 
 use tiderace_common::schema::TableSchema;
 use tiderace_common::{Error, Result, Sink};
 use url::Url;
 
+pub(crate) use self::bucket::{Bucket, BucketConfig};
 use crate::uri::Params;
 use crate::{SinkContext, SinkSettings};
 
