@@ -1,6 +1,8 @@
 //! The object-storage sink.
 
 mod bucket;
+mod layout;
+mod schema_file;
 
 use std::sync::Arc;
 
@@ -9,6 +11,7 @@ use tiderace_common::{Error, Result, Sink};
 use url::Url;
 
 pub(crate) use self::bucket::{Bucket, BucketConfig};
+pub use self::schema_file::{SchemaColumn, SchemaFile};
 use crate::uri::Params;
 use crate::{SinkContext, SinkSettings};
 

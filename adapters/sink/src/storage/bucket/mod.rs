@@ -139,7 +139,9 @@ impl Bucket {
         let cause = self.secrets.describe(&error);
         let message = format!("[CDC:ErrExternalStorageAPI] cannot open {}: {cause}", self.name);
         match error {
-            StoreError::NotFound { .. } if !cause.ends_with("NoSuchBucket") && !cause.ends_with("ContainerNotFound") => {
+            StoreError::NotFound { .. }
+                if !cause.ends_with("NoSuchBucket") && !cause.ends_with("ContainerNotFound") =>
+            {
                 Ok(())
             }
             StoreError::NotFound { .. } | StoreError::PermissionDenied { .. } | StoreError::Unauthenticated { .. } => {
