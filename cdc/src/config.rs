@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
-use tiderace_common::{Changefeed, ChangefeedId, Error, EventFilter, Integrity, Result, TableMatcher};
+use tiderace_common::{Changefeed, ChangefeedId, Error, EventFilter, Integrity, Result, Routes, TableMatcher};
 use tiderace_sink::SinkSettings;
 
 use crate::event_filters::{EventRuleConfig, event_filter};
@@ -95,6 +95,7 @@ impl ChangefeedConfig {
         let mut changefeed = Changefeed::new(id);
         changefeed.filter.rules = self.rules()?;
         changefeed.filter.events = self.events()?;
+        changefeed.filter.routes = self.routes()?;
         changefeed.filter.force_replicate = self.force_replicate;
         changefeed.filter.ignore_ineligible = self.ignore_ineligible_table;
         changefeed.integrity = match (self.integrity.integrity_check_level, self.integrity.corruption_handle_level) {
@@ -112,6 +113,20 @@ impl ChangefeedConfig {
 
     fn events(&self) -> Result<EventFilter> {
         event_filter(&self.filter.event_filters, &self.filter.ignore_txn_start_ts, self.case_sensitive)
+    }
+
+    fn routes(&self) -> Result<Routes> {
+        let mut routes = Routes::default();
+        for rule in &self.sink.dispatchers {
+            let [schema, table] = [&rule.target_schema, &rule.target_table].map(|name| name.as_deref().unwrap_or(""));
+            if !schema.is_empty() || !table.is_empty() {
+                let matcher = TableMatcher::parse(&rule.matcher, self.sink.case_sensitive);
+                let matcher =
+                    matcher.map_err(|error| Error::invalid(format_args!("[CDC:ErrInvalidTableRoutingRule] {error}")));
+                routes.add(matcher?, schema, table)?;
+            }
+        }
+        Ok(routes)
     }
 
     fn rules(&self) -> Result<TableMatcher> {
@@ -133,6 +148,7 @@ impl std::str::FromStr for ChangefeedConfig {
         })?;
         config.rules()?;
         config.events()?;
+        config.routes()?;
         config.sink.row_checksums = matches!(config.integrity.integrity_check_level, CheckLevel::Correctness);
         if config.enable_sync_point && config.sync_point_interval < MIN_SYNC_POINT_INTERVAL {
             return Err(Error::invalid("sync-point-interval must be at least 30s"));
@@ -176,6 +192,18 @@ mod tests {
     }
 
     #[test]
+    fn routing_rules_heed_case_only_if_the_sink_does() {
+        let target = |settings: &str| {
+            let rules = "[[sink.dispatchers]]\nmatcher = ['*.*']\ntopic = 'all'\n\
+                [[sink.dispatchers]]\nmatcher = ['shop.*']\ntarget-schema = 'copy'";
+            let name = tiderace_common::schema::TableName::new("SHOP", "t");
+            changefeed(&format!("{settings}\n{rules}")).filter.routes.target(&name).to_string()
+        };
+        assert_eq!(target("case-sensitive = true"), "`copy`.`t`");
+        assert_eq!(target("[sink]\ncase-sensitive = true"), "`SHOP`.`t`");
+    }
+
+    #[test]
     fn file_saved_on_windows_reads_the_same() {
         assert_eq!(changefeed(&format!("\u{feff}{}", FILE.replace('\n', "\r\n"))), changefeed(FILE));
     }
@@ -188,6 +216,8 @@ mod tests {
             ("[filter]\nrules = ['shop']", "filter rule `shop`"),
             ("[[filter.event-filters]]\nignore-event = ['insert']", "event filter 1: it has no matcher"),
             ("[[filter.event-filters]]\nmatcher = ['a.b']\nignore-event = ['upsert']", "\"upsert\" names no event"),
+            ("[[sink.dispatchers]]\nmatcher = ['a.*']\ntarget-table = '{name}'", "ErrInvalidTableRoutingRule"),
+            ("[[sink.dispatchers]]\nmatcher = ['a']\ntarget-table = 'b'", "ErrInvalidTableRoutingRule"),
             ("sync-point-interval = '5 parsecs'", "not a duration"),
             ("enable-sync-point = true\nsync-point-interval = '1s'", "at least 30s"),
         ] {

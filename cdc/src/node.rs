@@ -84,10 +84,10 @@ impl Node {
         }
     }
 
-    /// The definitions of `tables`, one for all partitions of a table.
+    /// The definitions of `tables` under their routed names, one for all partitions of a table.
     pub(crate) async fn definitions(
         &self,
-        _filter: &TableFilter,
+        filter: &TableFilter,
         tables: &TableSet,
         at: Ts,
     ) -> Result<Vec<Arc<TableSchema>>> {
@@ -95,7 +95,7 @@ impl Node {
         let mut found: Vec<_> = self.services.schemas.table_schemas(&wanted).await?.into_iter().flatten().collect();
         found.sort_unstable_by_key(|table| table.id());
         found.dedup_by_key(|table| table.id());
-        Ok(found)
+        Ok(found.into_iter().map(|table| filter.routes.apply(table)).collect())
     }
 
     pub(crate) async fn close(&self) {

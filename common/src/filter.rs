@@ -1,6 +1,6 @@
 //! Which tables belong to a changefeed.
 
-use crate::{EventFilter, TableMatcher};
+use crate::{EventFilter, Routes, TableMatcher};
 
 /// Schemas of TiDB and of its tools. No rule can select them.
 const SYSTEM_SCHEMAS: [&str; 9] = [
@@ -27,6 +27,8 @@ pub struct TableFilter {
     pub ignore_ineligible: bool,
     /// The statements and rows to leave out. They do not affect the table set.
     pub events: EventFilter,
+    /// The names that its tables have downstream. Everything else here goes by their names upstream.
+    pub routes: Routes,
 }
 
 impl TableFilter {

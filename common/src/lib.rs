@@ -21,6 +21,7 @@ mod memory;
 pub mod mock;
 mod pace;
 mod position;
+mod routes;
 pub mod rows;
 pub mod schema;
 #[cfg(test)]
@@ -43,5 +44,6 @@ pub use matcher::TableMatcher;
 pub use memory::{MemoryBudget, Reservation};
 pub use pace::idle_pace;
 pub use position::{Phase, Position, Ts};
+pub use routes::Routes;
 pub use span::{KeyRange, Span};
 pub use traits::*;

@@ -46,10 +46,15 @@ pub(crate) fn check_ids(table: &TableSchema) -> Result<()> {
     }
 }
 
-fn name_key(schema: SchemaId, table: &str) -> NameKey {
+/// The same for names that TiDB takes for the same.
+pub(crate) fn name_hash(name: &str) -> u64 {
     let mut hasher = FxHasher::default();
-    hasher.write(table.to_lowercase().as_bytes());
-    (schema, hasher.finish())
+    hasher.write(name.to_lowercase().as_bytes());
+    hasher.finish()
+}
+
+fn name_key(schema: SchemaId, table: &str) -> NameKey {
+    (schema, name_hash(table))
 }
 
 fn key_of(table: &TableSchema) -> NameKey {
@@ -88,6 +93,11 @@ impl Catalog {
 
     pub(crate) fn physical_tables(&self) -> impl Iterator<Item = (TableId, &Table)> {
         self.tables.iter().filter(|(id, table)| holds_rows_under(table, *id))
+    }
+
+    /// Every table and view, once.
+    pub(crate) fn logical_tables(&self) -> impl Iterator<Item = &Table> {
+        self.tables.iter().filter(|(id, table)| table.id() == *id).map(|(_, table)| table)
     }
 
     pub(crate) fn tables_of(&self, schema: SchemaId) -> impl Iterator<Item = &Table> {

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tiderace_common::job::ActionType;
-use tiderace_common::{DdlEvent, DdlStatement, SchemaId, TableFilter, TableId, Ts};
+use tiderace_common::{DdlEvent, DdlStatement, SchemaId, TableId, Ts};
 
 use crate::catalog::Table;
+use crate::filters::Interned;
 
 pub(crate) struct Effect {
     pub(crate) commit_ts: Ts,
@@ -27,7 +28,7 @@ pub(crate) struct Effect {
     pub(crate) events: Mutex<Vec<Derived>>,
 }
 
-pub(crate) type Derived = (Arc<TableFilter>, Option<Arc<DdlEvent>>);
+pub(crate) type Derived = (Arc<Interned>, Option<Arc<DdlEvent>>);
 
 /// One table or view before and after a job.
 pub(crate) struct Change {

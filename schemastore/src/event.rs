@@ -1,43 +1,25 @@
 //! An effect as one filter sees it.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
-use tiderace_common::schema::TableSchema;
+use tiderace_common::sql::SqlMode;
 use tiderace_common::{DdlEvent, Error, ErrorKind, Scope, TableFilter, TableId};
 
-use crate::catalog::{Table, is_tracked};
+use crate::catalog::Table;
 use crate::effect::{Candidate, Change, Effect, Reach, Subject};
+use crate::filters::{Interned, replicates, selects};
+use crate::history::History;
+use crate::routing::{Objection, route_statements};
+use crate::text::Statement;
 
 /// How many tables a refusal names.
 const NAMED: usize = 10;
 
-/// The filters in use. Equal ones become the same allocation, so that effects can compare them by address.
-#[derive(Default)]
-pub(crate) struct Filters(Mutex<Vec<Weak<TableFilter>>>);
-
-impl Filters {
-    pub(crate) fn intern(&self, filter: &TableFilter) -> Arc<TableFilter> {
-        let mut known = self.0.lock();
-        if let Some(same) = known.iter().filter_map(Weak::upgrade).find(|known| **known == *filter) {
-            return same;
-        }
-        let filter = Arc::new(filter.clone());
-        known.retain(|known| known.strong_count() > 0);
-        known.push(Arc::downgrade(&filter));
-        filter
-    }
-}
-
-/// Whether the rules ask for `table`, whatever its keys.
-pub(crate) fn selects(filter: &TableFilter, table: &TableSchema) -> bool {
-    is_tracked(table) && filter.selects_name(&table.name().schema, &table.name().table)
-}
-
-/// The one definition of the table set. Events are differences of it, so the two cannot drift apart.
-pub(crate) fn replicates(filter: &TableFilter, table: &TableSchema) -> bool {
-    selects(filter, table) && (filter.force_replicate || table.is_eligible())
+/// The first few of `names`, for a message.
+pub(crate) fn list(names: &BTreeSet<String>) -> String {
+    let more = (names.len() > NAMED).then(|| format!("and {} more", names.len() - NAMED));
+    names.iter().take(NAMED).cloned().chain(more).collect::<Vec<_>>().join(", ")
 }
 
 fn replicated_ids<'a>(filter: &TableFilter, tables: impl Iterator<Item = &'a Table>) -> BTreeSet<TableId> {
@@ -47,21 +29,41 @@ fn replicated_ids<'a>(filter: &TableFilter, tables: impl Iterator<Item = &'a Tab
 
 impl Effect {
     /// The event, unless the job means nothing under `filter`.
-    pub(crate) fn event(&self, filter: &Arc<TableFilter>) -> Option<Arc<DdlEvent>> {
+    pub(crate) fn event(&self, filter: &Arc<Interned>, history: &History) -> Option<Arc<DdlEvent>> {
         let mut events = self.events.lock();
         if let Some((_, event)) = events.iter().find(|(known, _)| Arc::ptr_eq(known, filter)) {
             return event.clone();
         }
-        let event = self.derive(filter).map(Arc::new);
+        let event = self.derive(filter, history).map(Arc::new);
         events.push((filter.clone(), event.clone()));
         event
     }
 
-    fn derive(&self, filter: &TableFilter) -> Option<DdlEvent> {
+    /// The statements that reach the sink.
+    pub(crate) fn passed(&self, filter: &TableFilter) -> impl Iterator<Item = &Candidate> {
+        self.statements.iter().filter(|each| each.passes(filter) && !self.withholds(filter, each))
+    }
+
+    fn withholds(&self, filter: &TableFilter, candidate: &Candidate) -> bool {
+        if filter.events.is_empty() {
+            return false;
+        }
+        let statement = &candidate.statement;
+        let old_name = statement.other.as_ref().filter(|_| matches!(candidate.subject, Subject::Rename { .. }));
+        let name = old_name.unwrap_or(&statement.name);
+        let hits = |text: &str| filter.events.withholds(self.action, name, text, self.start_ts);
+        hits(&statement.query)
+            || Statement::split(&statement.query, SqlMode(self.sql_mode)).iter().any(|text| hits(&text.spelled_out()))
+    }
+
+    fn derive(&self, interned: &Interned, history: &History) -> Option<DdlEvent> {
+        let filter = &interned.filter;
         let before = replicated_ids(filter, self.changes.iter().flat_map(|change| &change.before));
         let after = replicated_ids(filter, self.changes.iter().flat_map(|change| &change.after));
-        let passed: Vec<_> = self.statements.iter().filter(|each| each.passes(filter)).collect();
-        let refusal = self.refusal(filter, &passed);
+        let passed: Vec<_> = self.passed(filter).collect();
+        let routed = interned.conflicts.check(filter, history, self);
+        let routed = routed.and_then(|()| route_statements(filter, self, &passed));
+        let refusal = self.refusal(filter, &passed).or_else(|| self.refuse_routing(routed.as_ref().err()?));
         if refusal.is_none() {
             self.warn(filter);
         }
@@ -88,7 +90,7 @@ impl Effect {
         event.job_id = self.job_id;
         event.added = after.difference(&before).copied().collect();
         event.dropped = before.difference(&after).copied().collect();
-        event.statements = passed.into_iter().map(|each| each.statement.clone()).collect();
+        event.statements = routed.unwrap_or_default();
         event.statements.retain(|statement| !statement.query.is_empty());
         event.sql_mode = self.sql_mode;
         event.from_bdr_primary = self.from_bdr_primary;
@@ -119,19 +121,20 @@ impl Effect {
             .or_else(|| self.refuse(textless.map(|each| each.name.to_string()), "the job lacks the statement's text"))
     }
 
+    fn refuse_routing(&self, objection: &Objection) -> Option<Error> {
+        let refusal = self.refuse(std::iter::once(objection.subject.clone()), &objection.reason)?;
+        Some(Error::new(refusal.kind(), format_args!("[CDC:{}] {refusal}", objection.code)))
+    }
+
     /// A refusal, if there are any `tables`.
     fn refuse(&self, tables: impl Iterator<Item = String>, reason: &str) -> Option<Error> {
         let tables: BTreeSet<_> = tables.collect();
-        let mut named: Vec<_> = tables.iter().take(NAMED).cloned().collect();
-        if tables.len() > NAMED {
-            named.push(format!("and {} more", tables.len() - NAMED));
-        }
         let message = format_args!(
             "DDL job {} ({}) at {} on {} cannot be replicated: {reason}",
             self.job_id,
             self.action,
             self.commit_ts,
-            named.join(", ")
+            list(&tables)
         );
         (!tables.is_empty()).then(|| Error::new(ErrorKind::Unsupported, message))
     }

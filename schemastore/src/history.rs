@@ -42,6 +42,10 @@ impl History {
         &self.catalog
     }
 
+    pub(crate) fn floor(&self) -> Ts {
+        self.floor
+    }
+
     pub(crate) fn resolved(&self) -> Ts {
         self.resolved
     }
@@ -93,11 +97,28 @@ impl History {
         Ok(unchanged.chain(changed).map(|(id, table)| (id, table.clone())).collect())
     }
 
+    /// Every table and view at `at`, which is retained, once and in no order.
+    pub(crate) fn logical_tables(&self, at: Ts) -> impl Iterator<Item = &Table> {
+        let mut earlier = FxHashMap::default();
+        for effect in self.effects(at, Ts::MAX).rev() {
+            let changes = || effect.changes.iter();
+            earlier.extend(changes().flat_map(|change| &change.after).map(|table| (table.id(), None)));
+            earlier.extend(changes().flat_map(|change| &change.before).map(|table| (table.id(), Some(table))));
+        }
+        let changed: Vec<_> = earlier.values().copied().flatten().collect();
+        self.catalog.logical_tables().filter(move |table| !earlier.contains_key(&table.id())).chain(changed)
+    }
+
     /// The jobs in `(after, until]`.
-    pub(crate) fn between(&self, after: Ts, until: Ts) -> Result<Vec<Arc<Effect>>> {
+    pub(crate) fn between(&self, after: Ts, until: Ts) -> Result<impl Iterator<Item = &Effect>> {
         check_retained(after, self.floor)?;
         self.check_known(until.max(self.floor))?;
-        Ok(self.log.range((Excluded(after), Included(until.max(after)))).map(|(_, effect)| effect.clone()).collect())
+        Ok(self.effects(after, until))
+    }
+
+    /// Those of them that are retained and resolved.
+    pub(crate) fn effects(&self, after: Ts, until: Ts) -> impl DoubleEndedIterator<Item = &Effect> {
+        self.log.range((Excluded(after), Included(until.max(after)))).map(|(_, effect)| &**effect)
     }
 
     /// What `accept` makes of the first job above `after` that may concern `id` and that it accepts.

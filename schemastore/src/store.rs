@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use crate::catalog::Catalog;
-use crate::event::{Filters, replicates, selects};
+use crate::filters::{Filters, replicates, selects};
 use crate::follower::{Follower, Progress, Shared};
 use crate::history::History;
 use crate::inbox::Inbox;
@@ -23,6 +23,7 @@ use crate::keeper::GcKeeper;
 use crate::pins::Pins;
 use crate::reduce::rewind_renames;
 use crate::retry::retry;
+use crate::routing::check_targets;
 use crate::snapshot::{Extent, MetaReader};
 
 /// The settings of a [`SchemaHistory`].
@@ -132,7 +133,12 @@ impl SchemaStore for SchemaHistory {
     }
 
     async fn tables(&self, filter: &TableFilter, at: Ts) -> Result<TableSet> {
-        let tables = self.shared.history.read().tables(at)?;
+        let tables = {
+            let history = self.shared.history.read();
+            let tables = history.tables(at)?;
+            check_targets(filter, &history, at)?;
+            tables
+        };
         let mut set = TableSet::default();
         for (id, table) in tables {
             if replicates(filter, &table) {
@@ -156,15 +162,15 @@ impl SchemaStore for SchemaHistory {
         let filter = LazyCell::new(|| self.filters.intern(filter));
         let history = self.shared.history.read();
         let next = tables.iter().map(|&(id, after)| {
-            history.next(id, after, |effect| effect.event(&filter).filter(|event| event.scope.includes(id)))
+            history.next(id, after, |effect| effect.event(&filter, &history).filter(|event| event.scope.includes(id)))
         });
         Ok(NextDdls { resolved: history.resolved(), next: next.collect::<Result<_>>()? })
     }
 
     async fn table_changes(&self, filter: &TableFilter, after: Ts, until: Ts) -> Result<Vec<Arc<DdlEvent>>> {
         let filter = LazyCell::new(|| self.filters.intern(filter));
-        let effects = self.shared.history.read().between(after, until)?;
-        let events = effects.iter().filter_map(|effect| effect.event(&filter));
+        let history = self.shared.history.read();
+        let events = history.between(after, until)?.filter_map(|effect| effect.event(&filter, &history));
         Ok(events.filter(|event| !event.added.is_empty() || !event.dropped.is_empty()).collect())
     }
 

@@ -58,12 +58,18 @@ pub struct TableSchema {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Extras {
     comment: Box<str>,
-    partition_ids: Box<[TableId]>,
-    partition_names: Box<[Box<str>]>,
+    /// Shared, because each partition's stream routes the table for itself.
+    partitions: Option<Arc<Partitions>>,
     parents: Box<[TableName]>,
     view_select: Option<Box<str>>,
     /// Set if routing has given the table another name.
     source_name: Option<TableName>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+struct Partitions {
+    ids: Box<[TableId]>,
+    names: Box<[Box<str>]>,
 }
 
 impl TableSchema {
@@ -85,11 +91,13 @@ impl TableSchema {
         let mut parents: Vec<_> = public_keys.map(parent).collect();
         parents.sort_unstable();
         parents.dedup();
-        let partitions = info.partitions();
+        let partitions = Partitions {
+            ids: info.partitions().iter().map(|partition| partition.id).collect(),
+            names: info.partitions().iter().map(|partition| partition.name.as_str().into()).collect(),
+        };
         let extras = Extras {
             comment: info.comment.as_str().into(),
-            partition_ids: partitions.iter().map(|partition| partition.id).collect(),
-            partition_names: partitions.iter().map(|part| part.name.as_str().into()).collect(),
+            partitions: (!partitions.ids.is_empty()).then(|| Arc::new(partitions)),
             parents: parents.into(),
             view_select: info.view.as_ref().map(|view| view.select.as_str().into()),
             source_name: None,
@@ -178,10 +186,10 @@ impl TableSchema {
 
     /// The ids that its rows are stored under: its partitions' or its own. Empty for a view or a sequence.
     pub fn physical_ids(&self) -> &[TableId] {
-        match &self.extras {
+        match self.partition_list() {
             _ if self.kind != TableKind::Table => &[],
-            Some(extras) if !extras.partition_ids.is_empty() => &extras.partition_ids,
-            _ => std::slice::from_ref(&self.id),
+            Some(partitions) => &partitions.ids,
+            None => std::slice::from_ref(&self.id),
         }
     }
 
@@ -192,9 +200,12 @@ impl TableSchema {
 
     /// The physical id and the name of each partition.
     pub fn partitions(&self) -> impl Iterator<Item = (TableId, &str)> {
-        self.extras
-            .iter()
-            .flat_map(|extras| extras.partition_ids.iter().copied().zip(extras.partition_names.iter().map(|n| &**n)))
+        let list = self.partition_list().into_iter();
+        list.flat_map(|list| list.ids.iter().copied().zip(list.names.iter().map(|name| &**name)))
+    }
+
+    fn partition_list(&self) -> Option<&Partitions> {
+        self.extras.as_ref()?.partitions.as_deref()
     }
 
     /// The name of the partition with this physical id.
@@ -202,12 +213,12 @@ impl TableSchema {
         self.partitions().find(|(partition, _)| *partition == id).map(|(_, name)| name)
     }
 
-    /// The tables that its foreign keys refer to, each once, as they were named at this version.
+    /// The tables that its foreign keys refer to, each once, as they were named upstream at this version.
     pub fn foreign_key_parents(&self) -> &[TableName] {
         self.extras.as_ref().map_or(&[], |extras| &extras.parents)
     }
 
-    /// The query of a view, with every table name qualified.
+    /// The query of a view, with every table under its qualified upstream name.
     pub fn view_select(&self) -> Option<&str> {
         self.extras.as_ref()?.view_select.as_deref()
     }

@@ -22,17 +22,19 @@ pub trait SchemaStore: Send + Sync {
     /// Keeps the history from `from` on, which may lie above the resolved ts.
     async fn pin(&self, from: Ts) -> Result<Box<dyn HistoryPin>>;
 
-    /// The table set at `at`.
+    /// The table set at `at`. It is an error if the filter routes two of its tables or views to one name.
     async fn tables(&self, filter: &TableFilter, at: Ts) -> Result<TableSet>;
 
     /// For each physical table and ts, the definition that its rows have then, or `None` if it does not exist then.
+    ///
+    /// Names are the upstream's. [`Routes::apply`](crate::Routes::apply) gives a changefeed's own.
     async fn table_schemas(&self, tables: &[(TableId, Ts)]) -> Result<Vec<Option<Arc<TableSchema>>>>;
 
     /// For each table and ts, the first DDL above that ts whose scope includes the table.
     ///
     /// The table is [`TableId::TRIGGER`], or a physical table that is in the filter's table set at that ts. Every job
     /// that changes its definition includes it, even if no statement is replicated. The ts may lie above the resolved
-    /// ts. A table with no DDL ahead costs next to nothing.
+    /// ts. A table with no DDL ahead costs next to nothing. Statements come filtered and routed.
     async fn next_ddls(&self, filter: &TableFilter, tables: &[(TableId, Ts)]) -> Result<NextDdls>;
 
     /// The DDL in `(after, until]` that adds or drops tables, in order.

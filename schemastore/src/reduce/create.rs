@@ -45,6 +45,9 @@ impl<'a> Reducer<'a> {
         }
         if let Some(stored) = table.view_select() {
             text.qualify_view_sources(&name.schema, stored);
+            let sources = Statement::stored_view_sources(stored);
+            let known = sources.iter().filter_map(|typed| self.catalog.named(typed.schema.as_ref()?, &typed.table));
+            self.effect.witnesses.extend(known.cloned());
         } else if let Some(typed) = text.like_source() {
             let source = self.like_source(&text, &typed, name);
             let known = self.catalog.named(&source.schema, &source.table);

@@ -5,6 +5,8 @@ mod index_names;
 mod lexer;
 mod names;
 mod outline;
+mod route;
+mod spelling;
 mod statement;
 #[cfg(test)]
 mod tests;
@@ -12,4 +14,5 @@ mod view;
 
 pub(crate) use index_names::NewIndex;
 pub(crate) use names::same_name;
+pub(crate) use route::Renaming;
 pub(crate) use statement::{Statement, TypedName};

@@ -137,6 +137,11 @@ impl<'a> Statement<'a> {
         self.items(at + 1..self.step(at) - 1)
     }
 
+    /// The position of the parenthesis that closes the group in which `at` stands, or the end.
+    pub(super) fn group_end(&self, at: usize) -> usize {
+        self.outermost(at..self.len()).find(|at| self.is(*at, ")")).unwrap_or(self.len())
+    }
+
     pub(super) fn name(&self, at: usize) -> Option<Cow<'a, str>> {
         self.token(at)?.identifier()
     }

@@ -125,6 +125,21 @@ fn view_sources_outside_its_schema_are_qualified() {
     assert_eq!(rewrite(sql, 0, |statement| statement.qualify_view_sources("b", stored)), [expected]);
 }
 
+#[test]
+fn patterns_see_a_statement_spelled_out() {
+    for (typed, expected) in [
+        ("/* job 7 */ truncate\n a.t", "TRUNCATE TABLE `a`.`t`"),
+        ("create schema if not exists s", "create DATABASE if not exists `s`"),
+        (
+            "ALTER  TABLE t ADD c INT, DROP COLUMN d, ADD KEY k (c), DROP PRIMARY KEY, modify e CHAR(1) COMMENT 'a  b'",
+            "ALTER TABLE `t` ADD COLUMN `c` INT, DROP COLUMN `d`, ADD INDEX k (c), DROP PRIMARY KEY, \
+             modify COLUMN `e` CHAR(1) COMMENT 'a  b'",
+        ),
+    ] {
+        assert_eq!(Statement::split(typed, SqlMode(0))[0].spelled_out(), expected);
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 2000, ..Default::default() })]
 
@@ -139,7 +154,7 @@ proptest! {
     ) {
         let sql = format!("{head} {}", words.join(" "));
         let rewritten = rewrite(&sql, 0, |statement| {
-            let _ = (statement.like_source(), statement.renamed_pairs(), statement.exchanged_table());
+            let _ = (statement.like_source(), statement.renamed_pairs(), statement.exchanged_table(), statement.spelled_out());
             statement.name_indexes(Vec::new());
             statement.qualify_view_sources("b", &sql);
         });

@@ -9,4 +9,6 @@ mod jobs;
 mod random;
 mod refusals;
 mod renames;
+mod routing;
 mod upstream;
+mod withheld;

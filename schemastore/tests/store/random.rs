@@ -58,7 +58,7 @@ impl Model {
             let partitions = (0..choice % 3).map(|_| self.id()).collect();
             let table = Table { id: self.id(), partitions, has_key: !choice.is_multiple_of(4) };
             self.tables.insert(name, table.clone());
-            return vec![job(A::CREATE_TABLE, "create", &table.define(name))];
+            return vec![job(A::CREATE_TABLE, &format!("create table {name} (id int)"), &table.define(name))];
         };
         let old_id = table.id;
         let action = match choice {
@@ -86,13 +86,14 @@ impl Model {
             }
         };
         self.tables.insert(name, table.clone());
-        vec![with(job(action, "alter", &table.define(name)), "table_id", json!(old_id))]
+        vec![with(job(action, &format!("alter table {name} force"), &table.define(name)), "table_id", json!(old_id))]
     }
 
     fn recreate_schema(&mut self, schema: &str) -> Vec<Json> {
         self.tables.retain(|name, _| !name.starts_with(schema));
         let id = if schema == "a" { 1 } else { 2 };
-        [A::DROP_SCHEMA, A::CREATE_SCHEMA].map(|action| schema_job(action, "schema", id, schema)).into()
+        let jobs = [(A::DROP_SCHEMA, "drop"), (A::CREATE_SCHEMA, "create")];
+        jobs.map(|(action, verb)| schema_job(action, &format!("{verb} schema {schema}"), id, schema)).into()
     }
 
     /// A swap, if `to` is taken.
@@ -116,16 +117,27 @@ impl Model {
 
     fn exchange(&mut self, mut table: Table, name: &'static str, other: &'static str) -> Json {
         let plain = self.tables.get_mut(other).unwrap();
-        let before = plain.define(other).build();
+        let before = plain.define(other);
         std::mem::swap(&mut plain.id, &mut table.partitions[0]);
         let query = format!("alter table {name} exchange partition p0 with table {other}");
-        let job = job(A::EXCHANGE_PARTITION, &query, &table.define(name));
+        let job = exchange(&query, &table.define(name), &before);
         self.tables.insert(name, table);
-        with(with(job, "table_id", json!(before.id())), "schema_id", json!(before.schema_id()))
+        job
     }
 }
 
-async fn check(steps: Vec<(u8, usize, usize)>, filter: TableFilter) {
+type Steps = Vec<(u8, usize, usize)>;
+
+fn steps() -> impl Strategy<Value = Steps> {
+    prop::collection::vec((0..12_u8, 0..NAMES.len(), 0..NAMES.len()), 0..50)
+}
+
+fn block_on(check: impl Future<Output = ()>) {
+    tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(check);
+}
+
+/// A store that has followed `steps`, and what the upstream held after each job.
+async fn play(steps: Steps) -> (Running, Vec<(Ts, Model)>) {
     let mut running = Running::with(&[]).await;
     let mut states = vec![(START, Model::default())];
     let mut model = Model::default();
@@ -135,7 +147,15 @@ async fn check(steps: Vec<(u8, usize, usize)>, filter: TableFilter) {
             states.push((running.now, model.clone()));
         }
     }
+    (running, states)
+}
 
+async fn start_afresh(model: &Model) -> Running {
+    Running::with(&Vec::from_iter(model.tables.iter().map(|(name, table)| table.define(name)))).await
+}
+
+async fn check(steps: Steps, filter: TableFilter) {
+    let (running, states) = play(steps).await;
     let mut followed = BTreeSet::new();
     for pair in states.windows(2) {
         let [(after, old), (at, new)] = pair else { unreachable!() };
@@ -156,8 +176,32 @@ async fn check(steps: Vec<(u8, usize, usize)>, filter: TableFilter) {
         }
     }
 
-    let tables: Vec<_> = model.tables.iter().map(|(name, table)| table.define(name)).collect();
-    assert_eq!(Running::with(&tables).await.replicated(&filter, Ts(100)).await, Vec::from_iter(followed));
+    let fresh = start_afresh(&states.last().unwrap().1).await;
+    assert_eq!(fresh.replicated(&filter, START).await, Vec::from_iter(followed));
+}
+
+/// `target` says in the model's terms what `filter` routes a name to. Jobs are asked about in a shuffled order.
+async fn check_conflicts(steps: Steps, filter: TableFilter, target: fn(&str) -> &str, shuffle: u64) {
+    let (running, states) = play(steps).await;
+    let has_conflict = |model: &Model| {
+        let names: BTreeSet<_> = model.replicated(&filter).into_values().collect();
+        names.iter().map(|name| target(name)).collect::<BTreeSet<_>>().len() < names.len()
+    };
+    let mut pairs: Vec<_> = states.windows(2).collect();
+    pairs.sort_by_key(|pair| pair[0].0.0.wrapping_mul(shuffle));
+    for pair in pairs {
+        let [(after, old), (at, new)] = pair else { unreachable!() };
+        let followed = running.store.tables(&filter, *at).await.err();
+        assert_eq!(followed, start_afresh(new).await.store.tables(&filter, START).await.err());
+        assert_eq!(followed.is_some(), has_conflict(new));
+
+        let event = running.store.next_ddls(&filter, &[(TableId::TRIGGER, *after)]).await.unwrap().next.remove(0);
+        let refusal = event.filter(|event| event.commit_ts == *at).and_then(|event| event.refusal.clone());
+        let is_refused = refusal.is_some_and(|refusal| refusal.to_string().contains("ErrTableRouteConflict"));
+        if !has_conflict(old) {
+            assert_eq!(is_refused, has_conflict(new), "at {at}");
+        }
+    }
 }
 
 proptest! {
@@ -165,13 +209,23 @@ proptest! {
 
     #[test]
     fn following_changes_and_asking_afresh_give_the_same_tables(
-        steps in prop::collection::vec((0..12_u8, 0..NAMES.len(), 0..NAMES.len()), 0..50),
+        steps in steps(),
         rules in prop::sample::select(vec![vec!["*.*"], vec!["a.*"], vec!["*.x", "b.y"], vec!["*.*", "!a.z"]]),
         force_replicate: bool,
         ignore_ineligible: bool,
     ) {
         let mut filter = filter(&rules);
         (filter.force_replicate, filter.ignore_ineligible) = (force_replicate, ignore_ineligible);
-        tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(check(steps, filter));
+        block_on(check(steps, filter));
+    }
+
+    #[test]
+    fn job_is_refused_exactly_where_a_fresh_start_would_be(steps in steps(), merges_all: bool, shuffle: u64) {
+        let (mut filter, target): (_, fn(&str) -> &str) = match merges_all {
+            true => (routing(&[("*.*", "m", "")]), |name| &name[2..]),
+            false => (routing(&[("a.x", "b", "y")]), |name| if name == "a.x" { "b.y" } else { name }),
+        };
+        filter.force_replicate = true;
+        block_on(check_conflicts(steps, filter, target, shuffle));
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use tiderace_common::codec::table_key;
 use tiderace_common::job::ActionType as A;
-use tiderace_common::{Error, ErrorKind, SchemaId, SchemaStore, TableFilter, TableId, Ts};
+use tiderace_common::{Error, SchemaId, SchemaStore, TableFilter, TableId, Ts};
 
 use crate::upstream::*;
 
@@ -17,11 +17,7 @@ fn without_binlog(job: serde_json::Value) -> serde_json::Value {
 async fn expect_refusal(running: &Running, filter: &TableFilter, expected: &str, words: &[&str]) {
     let event = running.event(filter, 0).await.unwrap();
     assert_eq!(summary(&event), expected);
-    let refusal = event.refusal.as_ref().unwrap();
-    assert_eq!(refusal.kind(), ErrorKind::Unsupported);
-    for word in words.iter().chain(&["DDL job 77"]) {
-        assert!(refusal.to_string().contains(word), "{refusal} lacks {word}");
-    }
+    running.expect_refused(filter, words).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -10,7 +10,8 @@ use tiderace_common::mock::{FakeChangeSource, FakePd, FakeSnapshot};
 use tiderace_common::schema::TableBuilder;
 use tiderace_common::value::Value;
 use tiderace_common::{
-    DdlEvent, RawChange, Result, SchemaId, SchemaStore, Scope, TableFilter, TableId, TableMatcher, Ts,
+    DdlEvent, ErrorKind, EventFilter, EventRule, RawChange, Result, SchemaId, SchemaStore, Scope, TableFilter, TableId,
+    TableMatcher, Ts,
 };
 use tiderace_schemastore::{Options, SchemaHistory};
 
@@ -89,6 +90,15 @@ impl Running {
         assert_eq!((summary(&event).as_str(), &event.refusal), (expected, &None));
     }
 
+    /// Checks that the latest job is refused with all of `words`.
+    pub(crate) async fn expect_refused(&self, filter: &TableFilter, words: &[&str]) {
+        let refusal = self.event(filter, 0).await.unwrap().refusal.clone().expect("a refusal");
+        assert_eq!(refusal.kind(), ErrorKind::Unsupported);
+        for word in words.iter().chain(&["DDL job 77"]) {
+            assert!(refusal.to_string().contains(word), "{refusal} lacks {word}");
+        }
+    }
+
     pub(crate) async fn replicated(&self, filter: &TableFilter, at: Ts) -> Vec<i64> {
         numbers(&self.store.tables(filter, at).await.unwrap().replicated)
     }
@@ -127,6 +137,21 @@ pub(crate) fn all() -> TableFilter {
     filter(&["*.*"])
 }
 
+/// Every table, under rules of a matcher, a target schema and a target table.
+pub(crate) fn routing(rules: &[(&str, &str, &str)]) -> TableFilter {
+    let mut routed = all();
+    for (matcher, schema, table) in rules {
+        routed.routes.add(filter(&[matcher]).rules, schema, table).unwrap();
+    }
+    routed
+}
+
+/// `base` with one event filter.
+pub(crate) fn ignoring(mut base: TableFilter, matcher: &str, events: &[&str], sql: &[&str]) -> TableFilter {
+    base.events = EventFilter::new(vec![EventRule::new(filter(&[matcher]).rules, events, sql).unwrap()], Vec::new());
+    base
+}
+
 pub(crate) fn schema(id: i64, name: &str) -> Json {
     json!({"id": id, "db_name": {"O": name, "L": name}, "state": 5})
 }
@@ -157,6 +182,24 @@ pub(crate) fn schema_job(action: ActionType, query: &str, id: i64, name: &str) -
         "id": 77, "type": action, "state": 4, "query": query, "schema_id": id,
         "binlog": {"SchemaVersion": 9, "DBInfo": schema(id, name)},
     })
+}
+
+/// A job that renames each table, given by its id, from one name to another.
+pub(crate) fn renames(pairs: &[(i64, &str, &str)]) -> Json {
+    let texts: Vec<_> = pairs.iter().map(|(_, old, new)| format!("{old} to {new}")).collect();
+    let tables: Vec<_> = pairs.iter().map(|(id, _, new)| table(*id, new)).collect();
+    let steps = tables.iter().map(TableBuilder::build).map(|table| {
+        json!({"table_id": table.id(), "new_schema_id": table.schema_id(), "new_table_name": table.name().table})
+    });
+    let job = job(ActionType::RENAME_TABLES, &format!("rename table {}", texts.join(", ")), &tables[0]);
+    let job = with(job, "raw_args", json!({"rename_table_infos": steps.collect::<Vec<_>>()}));
+    with(job, "binlog/MultipleTableInfos", tables.iter().map(TableBuilder::json).collect())
+}
+
+/// A job that exchanges a partition of `partitioned`, which is as it is afterwards, with `plain` as it was before.
+pub(crate) fn exchange(query: &str, partitioned: &TableBuilder, plain: &TableBuilder) -> Json {
+    let (job, plain) = (job(ActionType::EXCHANGE_PARTITION, query, partitioned), plain.build());
+    with(with(job, "table_id", json!(plain.id())), "schema_id", json!(plain.schema_id()))
 }
 
 /// Sets a field of a job, by a path such as `binlog/SchemaVersion`.
