@@ -12,7 +12,8 @@ use tiderace_common::schema::{TableBuilder, TableSchema};
 use tiderace_common::sql::{SqlMode, TokenKind, tokenize};
 use tiderace_common::{RowWrite, Ts};
 use tiderace_sink::codec::canal::{CanalEncoder, CanalOptions};
-use tiderace_sink::mysql_requests;
+use tiderace_sink::codec::{CodecConfig, Form, Message};
+use tiderace_sink::{Selection, SinkContext, SinkSettings, mysql_requests};
 
 /// A batch of one update for each damaged row that decodes.
 fn accepted(schema: &Arc<TableSchema>) -> Vec<RowBatch> {
@@ -38,6 +39,33 @@ fn message_is_json_with_a_string_or_null_for_each_column() {
         let message: Json = serde_json::from_slice(&out).unwrap();
         let values = message["data"][0].as_object().unwrap().values();
         assert_eq!(values.filter(|value| value.is_string() || value.is_null()).count(), schema.columns().len());
+    }
+}
+
+#[tokio::test]
+async fn debezium_message_is_json_whose_values_have_their_declared_types() {
+    let schema = Sample::every_type().schema;
+    let (batches, context) = (accepted(&schema), SinkContext::new("c", "feed".parse().unwrap()));
+    for modes in ["", "debezium-decimal-handling-mode=precise&debezium-time-precision-mode=string"] {
+        let config = CodecConfig::parse(&format!("protocol=debezium&{modes}"), &SinkSettings::default()).unwrap();
+        let encoder = config.open(&context).unwrap().table(&Selection::all(schema.clone()), "t").await.unwrap();
+        for batch in &batches {
+            let mut out = Message::default();
+            encoder.row(batch.last().unwrap(), Form::Whole, 0, &mut out).unwrap();
+            let message: Json = serde_json::from_slice(&out.value).unwrap();
+            let fields = message["schema"]["fields"][1]["fields"].as_array().unwrap();
+            assert_eq!(fields.len(), schema.columns().len());
+            for field in fields {
+                let value = &message["payload"]["after"][field["field"].as_str().unwrap()];
+                let has_type = match field["type"].as_str().unwrap() {
+                    "string" | "bytes" => value.is_string(),
+                    "boolean" => value.is_boolean(),
+                    "float" | "double" => value.is_number(),
+                    _ => value.is_i64(),
+                };
+                assert!(has_type || value.is_null(), "{value} in {field}");
+            }
+        }
     }
 }
 
