@@ -8,6 +8,8 @@ pub mod codec;
 mod config;
 #[cfg(test)]
 mod fixtures;
+#[cfg(feature = "storage")]
+mod https;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 #[cfg(feature = "mysql")]
