@@ -274,6 +274,12 @@ impl<'a> RowChange<'a> {
         self.entry.start_ts
     }
 
+    /// The physical table.
+    #[inline]
+    pub fn table(&self) -> TableId {
+        self.batch.table
+    }
+
     /// The raw record key.
     #[inline]
     pub fn key(&self) -> &'a [u8] {

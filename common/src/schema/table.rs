@@ -30,9 +30,10 @@ impl fmt::Display for TableName {
 }
 
 /// The kinds of object that TiDB describes as tables.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum TableKind {
     /// Has rows.
+    #[default]
     Table,
     /// Has a query and no rows.
     View,
@@ -47,16 +48,17 @@ pub struct TableSchema {
     schema_id: SchemaId,
     name: TableName,
     version: Ts,
+    updated_at: Ts,
     layout: Arc<Layout>,
     extras: Option<Arc<Extras>>,
-    kind: TableKind,
-    is_temporary: bool,
-    has_ttl: bool,
 }
 
 /// What most tables do not have.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Extras {
+    kind: TableKind,
+    is_temporary: bool,
+    has_ttl: bool,
     comment: Box<str>,
     /// Shared, because each partition's stream routes the table for itself.
     partitions: Option<Arc<Partitions>>,
@@ -96,6 +98,9 @@ impl TableSchema {
             names: info.partitions().iter().map(|partition| partition.name.as_str().into()).collect(),
         };
         let extras = Extras {
+            kind: info.kind(),
+            is_temporary: info.temp_table_type != 0,
+            has_ttl: info.ttl_info.is_some(),
             comment: info.comment.as_str().into(),
             partitions: (!partitions.ids.is_empty()).then(|| Arc::new(partitions)),
             parents: parents.into(),
@@ -107,11 +112,9 @@ impl TableSchema {
             schema_id,
             name,
             version,
+            updated_at: Ts(info.update_timestamp),
             layout,
             extras: (extras != Extras::default()).then(|| Arc::new(extras)),
-            kind: info.kind(),
-            is_temporary: info.temp_table_type != 0,
-            has_ttl: info.ttl_info.is_some(),
         })
     }
 
@@ -160,9 +163,15 @@ impl TableSchema {
         self.version
     }
 
+    /// When TiDB last wrote its definition. Unlike [`version`](Self::version), it is the same whether the definition
+    /// was read from a DDL job or from a later snapshot.
+    pub fn updated_at(&self) -> Ts {
+        self.updated_at
+    }
+
     /// Which kind of object it is.
     pub fn kind(&self) -> TableKind {
-        self.kind
+        self.extras.as_ref().map_or(TableKind::Table, |extras| extras.kind)
     }
 
     /// Its columns and indexes.
@@ -177,7 +186,7 @@ impl TableSchema {
 
     /// Whether it is replicated without `force-replicate`: a view, or a table whose rows have an identity.
     pub fn is_eligible(&self) -> bool {
-        match self.kind {
+        match self.kind() {
             TableKind::Table => self.layout.is_eligible(),
             TableKind::View => true,
             TableKind::Sequence => false,
@@ -187,7 +196,7 @@ impl TableSchema {
     /// The ids that its rows are stored under: its partitions' or its own. Empty for a view or a sequence.
     pub fn physical_ids(&self) -> &[TableId] {
         match self.partition_list() {
-            _ if self.kind != TableKind::Table => &[],
+            _ if self.kind() != TableKind::Table => &[],
             Some(partitions) => &partitions.ids,
             None => std::slice::from_ref(&self.id),
         }
@@ -240,11 +249,11 @@ impl TableSchema {
 
     /// Whether it is a temporary table, whose rows never reach TiKV.
     pub fn is_temporary(&self) -> bool {
-        self.is_temporary
+        self.extras.as_ref().is_some_and(|extras| extras.is_temporary)
     }
 
     /// Whether it has a TTL clause.
     pub fn has_ttl(&self) -> bool {
-        self.has_ttl
+        self.extras.as_ref().is_some_and(|extras| extras.has_ttl)
     }
 }
