@@ -23,12 +23,7 @@ const STALL_REPORT: Duration = Duration::from_secs(30);
 pub(crate) fn options(params: &mut Params, settings: &SinkSettings) -> Result<CanalOptions> {
     let is_canal = |name: &str| name.eq_ignore_ascii_case("canal-json").then_some(());
     params.read("protocol", settings.protocol.as_ref(), "canal-json", is_canal)?;
-    let mut flag = |name, setting| Ok::<_, Error>(params.flag(name, setting)?.unwrap_or(false));
-    Ok(CanalOptions {
-        tidb_extension: flag("enable-tidb-extension", None)?,
-        content_compatible: flag("content-compatible", settings.content_compatible)?,
-        only_updated_columns: flag("only-output-updated-columns", settings.only_output_updated_columns)?,
-    })
+    CanalOptions::read(params, settings)
 }
 
 /// Writes and flushes whole lines, and may block.

@@ -1,12 +1,13 @@
 //! The parts of a row's message that depend only on the table's layout, and the text of values.
 
-use std::io::Write;
-
 use jiff::tz::TimeZone;
 use tiderace_common::rows::Row;
 use tiderace_common::schema::{Column, ColumnType, Layout};
 use tiderace_common::value::Value;
 
+use super::CanalOptions;
+use super::shape::write_scalar;
+use super::type_name::type_name;
 use crate::codec::json::{write_binary, write_integer, write_string};
 
 /// Roughly what a cached layout keeps alive for each column.
@@ -39,7 +40,7 @@ struct Cut {
 }
 
 impl Fragments {
-    pub(super) fn new(layout: &Layout, full_types: bool) -> Self {
+    pub(super) fn new(layout: &Layout, positions: &[usize], options: CanalOptions) -> Self {
         let mut key_names = b"[".to_vec();
         let (mut fields, mut cuts) = (Vec::new(), Vec::new());
         let mut codes = br#""","sqlType":{"#.to_vec();
@@ -50,15 +51,15 @@ impl Fragments {
             if column.flags() & Column::PRIMARY_KEY != 0 {
                 key_names.extend_from_slice(&label[usize::from(key_names.len() == 1)..]);
             }
-            if column.is_virtual() {
+            if positions.binary_search(&position).is_err() {
                 continue;
             }
             label.push(b':');
             let member = &label[usize::from(fields.is_empty())..];
             names.extend_from_slice(member);
-            write_string(type_name(column, full_types).as_bytes(), &mut names);
+            write_string(type_name(column, options).as_bytes(), &mut names);
             codes.extend_from_slice(member);
-            let is_binary = column.flags() & Column::BINARY != 0 || column.is_binary();
+            let is_binary = options.latin1.has_binary_values(column);
             let code = java_type(column.column_type(), is_binary);
             match wider_java_type(column) {
                 Some((signed_max, wider_code)) => {
@@ -70,7 +71,12 @@ impl Fragments {
             fields.push(Field { position, label, is_binary });
         }
         key_names.push(b']');
-        Self { key_names, fields, cuts, tail: [&codes, &names, &br#"},"old":"#[..]].concat() }
+        let tail = if fields.is_empty() {
+            br#""","sqlType":null,"mysqlType":null,"old":"#.to_vec()
+        } else {
+            [&codes, &names, &br#"},"old":"#[..]].concat()
+        };
+        Self { key_names, fields, cuts, tail }
     }
 
     pub(super) fn size(&self) -> usize {
@@ -108,20 +114,7 @@ impl Field {
             }
             _ => {
                 out.push(b'"');
-                match value {
-                    Value::Int(number) => write_integer(number, out),
-                    Value::UInt(number) | Value::Enum(number) | Value::Set(number) => {
-                        write_integer(number, out);
-                    }
-                    // Never with an exponent. Writing to a vector cannot fail.
-                    Value::Float(number) => drop(write!(out, "{number}")),
-                    Value::Double(number) => drop(write!(out, "{number}")),
-                    _ => {
-                        if let Some(column) = layout.columns().get(self.position) {
-                            value.write_text(column, zone, out);
-                        }
-                    }
-                }
+                write_scalar(value, layout, self.position, zone, out);
                 out.push(b'"');
             }
         }
@@ -159,52 +152,4 @@ fn wider_java_type(column: &Column) -> Option<(u64, i16)> {
         _ => return None,
     };
     column.is_unsigned().then(|| ((1 << (bits - 1)) - 1, java_type(wider, false)))
-}
-
-fn type_name(column: &Column, full: bool) -> String {
-    use ColumnType as T;
-    let text_or = |text, binary| if column.is_binary() { binary } else { text };
-    let length = |default: u32| format!("({})", column.length().unwrap_or(default));
-    let scale = column.scale().filter(|&scale| scale > 0);
-    let digits = |default: u32| format!("({},{})", column.length().unwrap_or(default), scale.unwrap_or(0));
-    let fraction = || scale.map(|scale| format!("({scale})")).unwrap_or_default();
-    let none = String::new;
-    let (name, arguments) = match column.column_type() {
-        T::TinyInt => ("tinyint", length(4)),
-        T::SmallInt => ("smallint", length(6)),
-        T::MediumInt => ("mediumint", length(9)),
-        T::Int => ("int", length(11)),
-        T::BigInt => ("bigint", length(20)),
-        T::Year => ("year", length(4)),
-        T::Bit => ("bit", length(1)),
-        T::Float => ("float", scale.map_or_else(none, |_| digits(12))),
-        T::Double => ("double", scale.map_or_else(none, |_| digits(22))),
-        T::Decimal => ("decimal", digits(10)),
-        T::Date => ("date", none()),
-        T::DateTime => ("datetime", fraction()),
-        T::Timestamp => ("timestamp", fraction()),
-        T::Time => ("time", fraction()),
-        T::Char => (text_or("char", "binary"), length(1)),
-        T::VarChar => (text_or("varchar", "varbinary"), length(5)),
-        T::TinyBlob => (text_or("tinytext", "tinyblob"), none()),
-        T::Blob => (text_or("text", "blob"), none()),
-        T::MediumBlob => (text_or("mediumtext", "mediumblob"), none()),
-        T::LongBlob => (text_or("longtext", "longblob"), none()),
-        T::Enum => ("enum", members(column)),
-        T::Set => ("set", members(column)),
-        T::Json => ("json", none()),
-        T::Vector => ("vector", column.length().map_or_else(none, length)),
-        _ => ("unspecified", none()),
-    };
-    let unsigned = column.is_unsigned() && !matches!(name, "bit" | "year");
-    let zerofill = column.flags() & Column::ZEROFILL != 0 && name != "year";
-    let parts = [(true, name), (full, &arguments), (unsigned, " unsigned"), (zerofill, " zerofill")];
-    parts.iter().filter(|(shown, _)| *shown).map(|(_, part)| *part).collect()
-}
-
-fn members(column: &Column) -> String {
-    let escape =
-        |member: &str| member.replace('\'', "''").replace('\0', "\\0").replace('\n', "\\n").replace('\r', "\\r");
-    let members: Vec<_> = column.elements().iter().map(|member| escape(member)).collect();
-    format!("('{}')", members.join("','"))
 }

@@ -1,6 +1,9 @@
 //! TiCDC's canal-json messages.
 
+mod codec;
 mod columns;
+pub(super) mod shape;
+mod type_name;
 
 use std::sync::Arc;
 
@@ -9,10 +12,18 @@ use rustc_hash::FxHashMap;
 use tiderace_common::job::ActionType;
 use tiderace_common::rows::{Row, RowChange};
 use tiderace_common::schema::{Layout, TableName, TableSchema};
-use tiderace_common::{DdlEvent, DdlStatement, Ts};
+use tiderace_common::{DdlEvent, DdlStatement, Result, Ts};
 
+pub use self::codec::CanalTable;
+pub(crate) use self::codec::configure;
 use self::columns::Fragments;
-use super::json::{write_integer, write_string};
+pub use self::shape::Latin1;
+use self::shape::Shapes;
+use super::Form;
+use super::avro::announced;
+use super::json::{write_base64, write_integer, write_string};
+use crate::SinkSettings;
+use crate::uri::Params;
 
 /// The bytes of rendered layouts that an encoder keeps. Past that it starts afresh.
 const CACHE_BYTES: usize = 4 << 20;
@@ -27,6 +38,28 @@ pub struct CanalOptions {
     pub content_compatible: bool,
     /// Leaves the columns that an update did not change out of `old`.
     pub only_updated_columns: bool,
+    /// Leaves all but the columns that identify the row out of a delete.
+    pub delete_only_handle: bool,
+    /// Adds the record key to a row's `_tidb`.
+    pub row_key: bool,
+    /// How latin1 columns are sent.
+    pub latin1: Latin1,
+}
+
+impl CanalOptions {
+    pub(crate) fn read(params: &mut Params, settings: &SinkSettings) -> Result<Self> {
+        let mut flag = |name, setting| params.flag(name, setting).map(|flag| flag == Some(true));
+        let content_compatible = flag("content-compatible", settings.content_compatible)?;
+        let only_updated_columns = flag("only-output-updated-columns", settings.only_output_updated_columns)?;
+        Ok(Self {
+            tidb_extension: flag("enable-tidb-extension", settings.kafka_config.codec_config.enable_tidb_extension)?,
+            content_compatible,
+            only_updated_columns: only_updated_columns || content_compatible,
+            delete_only_handle: settings.delete_only_output_handle_key_columns == Some(true),
+            row_key: flag("output-row-key", None)?,
+            latin1: Latin1::read(params)?,
+        })
+    }
 }
 
 /// Appends messages, with no terminator, to a caller's buffer. `now_ms` becomes a message's `ts`.
@@ -34,7 +67,7 @@ pub struct CanalEncoder {
     options: CanalOptions,
     zone: TimeZone,
     /// By the address of the layout, which the entry keeps from being reused.
-    layouts: FxHashMap<usize, (Arc<Layout>, Fragments)>,
+    layouts: FxHashMap<usize, (Arc<Layout>, Shapes<Fragments>)>,
     cached_bytes: usize,
     head: Vec<u8>,
     scratch: Vec<u8>,
@@ -45,7 +78,7 @@ pub struct TableEncoder<'a> {
     options: CanalOptions,
     zone: &'a TimeZone,
     head: &'a [u8],
-    fragments: &'a Fragments,
+    shapes: &'a Shapes<Fragments>,
     scratch: &'a mut Vec<u8>,
 }
 
@@ -65,27 +98,26 @@ impl CanalEncoder {
         self.scratch.clear();
         self.scratch.shrink_to(1 << 16);
         let layout = schema.layout();
-        let (_, fragments) = self.layouts.entry(Arc::as_ptr(layout).addr()).or_insert_with(|| {
-            let fragments = Fragments::new(layout, self.options.content_compatible);
-            self.cached_bytes += fragments.size();
-            (layout.clone(), fragments)
+        let (_, shapes) = self.layouts.entry(Arc::as_ptr(layout).addr()).or_insert_with(|| {
+            let render = |positions: &[usize]| Fragments::new(layout, positions, self.options);
+            let shapes = Shapes::new(layout, |_| true, self.options.delete_only_handle, render);
+            self.cached_bytes += shapes.size(Fragments::size);
+            (layout.clone(), shapes)
         });
         self.head.clear();
-        write_names(schema.name(), &mut self.head);
-        self.head.extend_from_slice(&fragments.key_names);
-        self.head.extend_from_slice(br#","isDdl":false,"type":""#);
+        write_head(schema.name(), shapes.whole(), &mut self.head);
         let Self { options, zone, head, scratch, .. } = self;
-        TableEncoder { options: *options, zone, head, fragments, scratch }
+        TableEncoder { options: *options, zone, head, shapes, scratch }
     }
 
     /// Appends the message of one of `ddl`'s statements.
     pub fn ddl(&self, ddl: &DdlEvent, statement: &DdlStatement, now_ms: i64, out: &mut Vec<u8>) {
-        write_names(&statement.name, out);
+        write_names(announced(ddl, statement).1, out);
         out.extend_from_slice(br#"null,"isDdl":true,"type":""#);
-        write_type_and_times(ddl_type(ddl.action), ddl.commit_ts, now_ms, out);
+        write_type_and_times(ddl_type(ddl.action).name(), ddl.commit_ts, now_ms, out);
         write_string(statement.query.as_bytes(), out);
         out.extend_from_slice(NO_ROWS);
-        write_end(self.options, "commitTs", ddl.commit_ts, out);
+        write_end(self.options, "commitTs", ddl.commit_ts, |_| {}, out);
     }
 
     /// Appends a watermark and returns true, if the options ask for watermarks.
@@ -95,7 +127,7 @@ impl CanalEncoder {
             write_type_and_times("TIDB_WATERMARK", ts, now_ms, out);
             out.extend_from_slice(br#""""#);
             out.extend_from_slice(NO_ROWS);
-            write_end(self.options, "watermarkTs", ts, out);
+            write_end(self.options, "watermarkTs", ts, |_| {}, out);
         }
         self.options.tidb_extension
     }
@@ -106,29 +138,49 @@ const NO_ROWS: &[u8] = br#","sqlType":null,"mysqlType":null,"data":null,"old":nu
 impl TableEncoder<'_> {
     /// Appends the message of a change to the table.
     pub fn row(&mut self, change: RowChange<'_>, now_ms: i64, out: &mut Vec<u8>) {
+        self.row_as(change, Form::Whole, now_ms, out);
+    }
+
+    #[inline]
+    fn row_as(&mut self, change: RowChange<'_>, form: Form<'_>, now_ms: i64, out: &mut Vec<u8>) {
         let (kind, data, old) = match (change.before(), change.after()) {
             (None, Some(after)) => ("INSERT", after, None),
             (Some(before), Some(after)) => ("UPDATE", after, Some(before)),
             (Some(before), None) => ("DELETE", before, None),
             (None, None) => return,
         };
+        let (fragments, form) = self.shapes.pick(change, form);
         out.extend_from_slice(self.head);
         write_type_and_times(kind, change.commit_ts(), now_ms, out);
-        self.fragments.write_types(data, out);
+        fragments.write_types(data, out);
         match old {
-            Some(old) => self.image(old, self.options.only_updated_columns.then_some(data), out),
+            Some(old) => self.image(fragments, old, self.options.only_updated_columns.then_some(data), out),
             None => out.extend_from_slice(b"null"),
         }
         out.extend_from_slice(br#","data":"#);
-        self.image(data, None, out);
-        write_end(self.options, "commitTs", change.commit_ts(), out);
+        self.image(fragments, data, None, out);
+        let write_rest = |out: &mut Vec<u8>| {
+            match form {
+                Form::Whole => {}
+                Form::HandleOnly => out.extend_from_slice(br#","onlyHandleKey":true"#),
+                Form::ClaimCheck(location) => {
+                    out.extend_from_slice(br#","claimCheckLocation":"#);
+                    write_string(location.as_bytes(), out);
+                }
+            }
+            if self.options.row_key {
+                out.extend_from_slice(br#","rowkey":"#);
+                write_base64(change.key(), out);
+            }
+        };
+        write_end(self.options, "commitTs", change.commit_ts(), write_rest, out);
     }
 
     /// Appends `row`, without the columns that are the same in `except`.
-    fn image(&mut self, row: Row<'_>, except: Option<Row<'_>>, out: &mut Vec<u8>) {
+    fn image(&mut self, fragments: &Fragments, row: Row<'_>, except: Option<Row<'_>>, out: &mut Vec<u8>) {
         out.extend_from_slice(b"[{");
         let mut skip_comma = 1;
-        for field in &self.fragments.fields {
+        for field in &fragments.fields {
             let value = row.get(field.position);
             if except.is_some_and(|other| other.get(field.position) == value) {
                 continue;
@@ -138,6 +190,13 @@ impl TableEncoder<'_> {
         }
         out.extend_from_slice(b"}]");
     }
+}
+
+/// From the start of a row's message to within the quotes of `type`.
+fn write_head(name: &TableName, fragments: &Fragments, out: &mut Vec<u8>) {
+    write_names(name, out);
+    out.extend_from_slice(&fragments.key_names);
+    out.extend_from_slice(br#","isDdl":false,"type":""#);
 }
 
 /// From the start of a message to the value of `pkNames`.
@@ -159,27 +218,57 @@ fn write_type_and_times(kind: &str, ts: Ts, now_ms: i64, out: &mut Vec<u8>) {
     out.extend_from_slice(br#","sql":"#);
 }
 
-fn write_end(options: CanalOptions, name: &str, ts: Ts, out: &mut Vec<u8>) {
+/// Closes a message. With the extension, `_tidb` holds `ts` under `name`, and then what `write_rest` adds.
+fn write_end(options: CanalOptions, name: &str, ts: Ts, write_rest: impl FnOnce(&mut Vec<u8>), out: &mut Vec<u8>) {
     if options.tidb_extension {
         out.extend_from_slice(br#","_tidb":{""#);
         out.extend_from_slice(name.as_bytes());
         out.extend_from_slice(br#"":"#);
         write_integer(ts.0, out);
+        write_rest(out);
         out.push(b'}');
     }
     out.push(b'}');
 }
 
-fn ddl_type(action: ActionType) -> &'static str {
+/// Canal's classes of DDL, in the order in which the simple protocol's Avro schema numbers them.
+#[derive(Clone, Copy)]
+pub(super) enum DdlType {
+    Create,
+    Alter,
+    Erase,
+    Rename,
+    Truncate,
+    CreateIndex,
+    DropIndex,
+    Query,
+}
+
+impl DdlType {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Create => "CREATE",
+            Self::Alter => "ALTER",
+            Self::Erase => "ERASE",
+            Self::Rename => "RENAME",
+            Self::Truncate => "TRUNCATE",
+            Self::CreateIndex => "CINDEX",
+            Self::DropIndex => "DINDEX",
+            Self::Query => "QUERY",
+        }
+    }
+}
+
+pub(super) fn ddl_type(action: ActionType) -> DdlType {
     use ActionType as A;
     match action {
         // TiCDC splits a job that creates several tables into jobs that create one.
-        A::CREATE_TABLE | A::CREATE_TABLES => "CREATE",
-        A::RENAME_TABLE | A::RENAME_TABLES => "RENAME",
-        A::DROP_TABLE => "ERASE",
-        A::TRUNCATE_TABLE => "TRUNCATE",
-        A::ADD_INDEX | A::ADD_PRIMARY_KEY | A::ADD_FOREIGN_KEY => "CINDEX",
-        A::DROP_INDEX | A::DROP_PRIMARY_KEY | A::DROP_FOREIGN_KEY => "DINDEX",
+        A::CREATE_TABLE | A::CREATE_TABLES => DdlType::Create,
+        A::RENAME_TABLE | A::RENAME_TABLES => DdlType::Rename,
+        A::DROP_TABLE => DdlType::Erase,
+        A::TRUNCATE_TABLE => DdlType::Truncate,
+        A::ADD_INDEX | A::ADD_PRIMARY_KEY | A::ADD_FOREIGN_KEY => DdlType::CreateIndex,
+        A::DROP_INDEX | A::DROP_PRIMARY_KEY | A::DROP_FOREIGN_KEY => DdlType::DropIndex,
         A::ADD_COLUMN
         | A::DROP_COLUMN
         | A::MODIFY_COLUMN
@@ -195,17 +284,10 @@ fn ddl_type(action: ActionType) -> &'static str {
         | A::TRUNCATE_PARTITION
         | A::REORGANIZE_PARTITION
         | A::PARTITION_BY
-        | A::REMOVE_PARTITIONING => "ALTER",
-        _ => "QUERY",
+        | A::REMOVE_PARTITIONING => DdlType::Alter,
+        _ => DdlType::Query,
     }
 }
 
 #[cfg(test)]
 mod tests;
-
-pub(crate) fn configure(
-    _params: &mut crate::uri::Params,
-    _settings: &crate::SinkSettings,
-) -> tiderace_common::Result<super::Opener> {
-    Err(tiderace_common::Error::invalid("this protocol is not supported"))
-}
