@@ -2,6 +2,7 @@
 
 pub(crate) mod binaries;
 pub(crate) mod cdc;
+pub(crate) mod certificates;
 mod checkpoint;
 mod faults;
 mod filters;
@@ -10,7 +11,7 @@ pub(crate) mod kafka;
 pub(crate) mod mysql;
 mod official_client;
 pub(crate) mod process;
-mod rebuild;
+pub(crate) mod rebuild;
 mod routing;
 mod sink;
 mod sql;

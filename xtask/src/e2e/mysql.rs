@@ -11,6 +11,7 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, OptsBuilder};
 use tempfile::TempDir;
 
+use super::certificates::Certificates;
 use super::install;
 use super::process::{Deadline, Process};
 
@@ -76,7 +77,7 @@ impl Mysql {
         let dir = temporary_dir()?;
         copy_dir(&self.template.path().join("data"), &dir.path().join("data"))?;
         if options.tls {
-            write_certificates(dir.path())?;
+            Certificates::in_dir(dir.path()).issue()?;
         }
         let (name, mysqld) = (format!("MySQL ({name})"), self.mysqld.clone());
         let mut server = Server { process: None, name, mysqld, options, port: 0, dir };
@@ -116,7 +117,7 @@ impl Server {
 
     /// The PEM file of the authority behind the certificate of a server with [`Options::tls`].
     pub(crate) fn ca(&self) -> PathBuf {
-        self.dir.path().join("ca.pem")
+        Certificates::in_dir(self.dir.path()).ca
     }
 
     pub(crate) fn log(&self) -> PathBuf {
@@ -201,8 +202,8 @@ impl Server {
             command.arg("--skip-log-bin");
         }
         if self.options.tls {
-            let files = [("ssl-ca", "ca.pem"), ("ssl-cert", "cert.pem"), ("ssl-key", "key.pem")];
-            command.args(files.map(|(flag, file)| path_flag(flag, &dir.join(file))));
+            let Certificates { ca, cert, key } = Certificates::in_dir(dir);
+            command.args([path_flag("ssl-ca", &ca), path_flag("ssl-cert", &cert), path_flag("ssl-key", &key)]);
         } else {
             command.arg("--tls-version=");
         }
@@ -269,17 +270,4 @@ fn has_encoded_name(dir: &Path) -> Result<bool> {
         }
     }
     Ok(false)
-}
-
-fn write_certificates(dir: &Path) -> Result<()> {
-    let mut authority = rcgen::CertificateParams::default();
-    authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(rcgen::DnType::CommonName, "Tiderace test authority");
-    let authority = rcgen::CertifiedIssuer::self_signed(authority, rcgen::KeyPair::generate()?)?;
-    let key = rcgen::KeyPair::generate()?;
-    let names = ["127.0.0.1".to_owned(), "localhost".to_owned()];
-    let certificate = rcgen::CertificateParams::new(names)?.signed_by(&key, &authority)?;
-    fs::write(dir.join("ca.pem"), authority.pem())?;
-    fs::write(dir.join("cert.pem"), certificate.pem())?;
-    Ok(fs::write(dir.join("key.pem"), key.serialize_pem())?)
 }

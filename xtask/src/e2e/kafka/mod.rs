@@ -1,5 +1,22 @@
-//! The `kafka` suite.
+//! The `kafka` suite: source MySQL -> `testbed serve --follow` -> `cdc run` -> Apache Kafka -> a reader -> MySQL.
 
-pub(super) async fn run(_: &super::Args, _: &super::mysql::Mysql, _: &mut crate::report::Report) -> anyhow::Result<()> {
-    anyhow::bail!("the kafka suite has no cases")
+pub(crate) mod broker;
+mod cases;
+pub(crate) mod client;
+mod protocols;
+mod registry;
+mod scenarios;
+mod topics;
+
+use anyhow::Result;
+
+use super::Args;
+use super::mysql::Mysql;
+use crate::report::Report;
+
+pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Result<()> {
+    if args.cases.is_none() && !args.kills && args.protocol.is_empty() {
+        scenarios::run(args, mysql, report).await?;
+    }
+    cases::run(args, mysql, report).await
 }

@@ -68,7 +68,11 @@ pub(crate) async fn run_script<D: Destination>(
                 compared_at = end;
             }
         }
-        let executed = execute(&mut session, &statement).await;
+        let executed = if D::NEEDS_CLOCKS && statement.is_ddl() && statement.mentions_time() {
+            execute_noting_clock(&mut session, &statement, &mut pipeline).await
+        } else {
+            execute(&mut session, &statement).await
+        };
         pipeline.check()?;
         executed.with_context(|| format!("the source refused line {}", statement.line))?;
         if statement.may_change_dialect() {
@@ -133,6 +137,27 @@ impl Pace {
 
 async fn execute(session: &mut Conn, statement: &Statement) -> Result<()> {
     Ok(tokio::time::timeout(STATEMENT_LIMIT, session.query_drop(&statement.text)).await??)
+}
+
+/// Stops the session's clock for the statement, unless the script has, so that its time is known.
+async fn execute_noting_clock(
+    session: &mut Conn,
+    statement: &Statement,
+    pipeline: &mut Pipeline<'_, impl Destination>,
+) -> Result<()> {
+    let mut read_clock = async || -> Result<String> {
+        let query = "SELECT BINARY CONCAT('SET timestamp = ', @@timestamp, ', time_zone = ', QUOTE(@@time_zone))";
+        session.query_first(query).await?.context("the source has no clock")
+    };
+    let (earlier, clock) = (read_clock().await?, read_clock().await?);
+    session.query_drop(&clock).await?;
+    execute(session, statement).await?;
+    if earlier != clock {
+        session.query_drop("SET timestamp = DEFAULT").await?;
+    }
+    let end = pipeline.servers.binlog_end().await?;
+    let ts = pipeline.follow_to(&end).await?;
+    pipeline.destination.note_clock(ts, &clock).await
 }
 
 async fn read_dialect(session: &mut Conn) -> Result<Dialect> {

@@ -21,6 +21,8 @@ pub(crate) trait Destination {
     const OUTAGES: &[Outage] = &[];
     /// Whether [`Self::begun_ddl`] can tell.
     const SHOWS_DDL: bool = false;
+    /// Whether to call [`Self::note_clock`].
+    const NEEDS_CLOCKS: bool = false;
 
     /// One changefeed each, all in one `cdc run`.
     fn sink_uris(&self, servers: &Servers, setup: &Setup<'_>) -> Vec<String>;
@@ -32,6 +34,12 @@ pub(crate) trait Destination {
 
     /// Fails if one of its servers has ended unasked.
     fn check(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Follows a DDL that may depend on its session's time or zone, which no message carries. It committed at or below
+    /// `ts`, and `clock` is a statement that sets both.
+    async fn note_clock(&mut self, _ts: u64, _clock: &str) -> Result<()> {
         Ok(())
     }
 

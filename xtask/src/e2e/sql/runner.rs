@@ -10,7 +10,6 @@ use tempfile::TempDir;
 
 use super::pipeline::Setup;
 use super::servers::Servers;
-use super::strikes::KILL;
 use super::tally::Tally;
 use crate::e2e::Args;
 use crate::e2e::binaries::Binaries;
@@ -64,8 +63,8 @@ pub(crate) async fn run_cases<C: Case>(
         let mut report = run.report.borrow_mut();
         if is_full {
             report.record(format_args!("{suite}/every_kind_of_fault_struck"), run.tally.check_complete());
-        } else if args.kills && run.tally.count(KILL) == 0 {
-            report.fail(format_args!("{suite}/a_kill_struck"), "cdc was never killed");
+        } else if args.kills {
+            report.record(format_args!("{suite}/kills_struck"), run.tally.check_kills());
         }
     }
     Ok(())

@@ -55,6 +55,10 @@ impl Statement {
         self.words.first().is_some_and(|word| ["CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE"].contains(&&**word))
     }
 
+    pub(super) fn mentions_time(&self) -> bool {
+        self.words.iter().any(|word| word == "NOW" || word.contains("TIME") || word.contains("DATE"))
+    }
+
     pub(super) fn is_about_a_database(&self) -> bool {
         self.words.get(1).is_some_and(|word| word == "DATABASE" || word == "SCHEMA")
     }

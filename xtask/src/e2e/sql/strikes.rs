@@ -23,6 +23,8 @@ const DDL_PATIENCE: Duration = Duration::from_secs(1);
 const CHECKPOINT_INTERVALS: [&str; 3] = ["20ms", "300ms", "1s"];
 
 pub(super) const KILL: &str = "Kill";
+/// Starts the names of the outages.
+pub(super) const OUTAGE: &str = "Downstream";
 const KILL_IN_DDL: &str = "KillInDdl";
 const KILL_IN_OUTAGE: &str = "KillWhileDownstreamIsDown";
 
@@ -145,7 +147,7 @@ impl Strikes {
 }
 
 fn outage_kind(outage: Outage) -> String {
-    format!("Downstream{outage:?}")
+    format!("{OUTAGE}{outage:?}")
 }
 
 #[cfg(test)]

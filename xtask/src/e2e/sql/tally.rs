@@ -6,6 +6,8 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 
+use super::strikes::{KILL, OUTAGE};
+
 #[derive(Default)]
 pub(crate) struct Tally(RefCell<BTreeMap<String, u64>>);
 
@@ -15,8 +17,13 @@ impl Tally {
         *self.0.borrow_mut().entry(kind.to_owned()).or_default() += count;
     }
 
-    pub(crate) fn count(&self, kind: &str) -> u64 {
-        self.0.borrow().get(kind).copied().unwrap_or(0)
+    /// Fails unless `cdc` was killed and, if it can be, the destination was taken down.
+    pub(crate) fn check_kills(&self) -> Result<()> {
+        let counts = self.0.borrow();
+        let most = |prefix| counts.iter().filter(|(kind, _)| kind.starts_with(prefix)).map(|(_, count)| *count).max();
+        ensure!(most(KILL) > Some(0), "cdc was never killed");
+        ensure!(most(OUTAGE) != Some(0), "the destination was never taken down");
+        Ok(())
     }
 
     pub(crate) fn check_complete(&self) -> Result<()> {

@@ -1,0 +1,1 @@
+"""One module for each protocol. Its `Decoder` is a `decoding.Protocol`."""
