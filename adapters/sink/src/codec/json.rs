@@ -27,8 +27,11 @@ pub(crate) fn write_float<F: Copy + Display + LowerExp + Into<f64>>(number: F, o
     if !number.into().is_finite() {
         return out.push(b'0');
     }
+    // Writing to a vector cannot fail. Near the limits only the digits tell, since they are rounded.
+    if (1e-5..1e20).contains(&number.into().abs()) {
+        return drop(write!(out, "{number}"));
+    }
     let start = out.len();
-    // Writing to a vector cannot fail.
     let _ = write!(out, "{number:e}");
     let mark = out.iter().rposition(|&byte| byte == b'e').unwrap_or(start);
     let exponent: i32 = str::from_utf8(&out[mark + 1..]).ok().and_then(|text| text.parse().ok()).unwrap_or(0);

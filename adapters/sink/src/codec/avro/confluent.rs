@@ -10,7 +10,6 @@ use percent_encoding::percent_decode_str;
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use reqwest::{Method, StatusCode};
 use rustc_hash::FxHashMap;
-use rustls_platform_verifier::BuilderVerifierExt;
 use serde_json::{Value as Json, json};
 use tiderace_common::{Error, Result};
 use tokio::sync::OnceCell;
@@ -18,6 +17,7 @@ use tokio::time::{Instant, sleep};
 use url::{Host, Url};
 
 use super::SchemaRegistry;
+use crate::https;
 
 const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 const ACCEPTED: &str = "application/vnd.schemaregistry.v1+json, application/vnd.schemaregistry+json, application/json";
@@ -77,9 +77,7 @@ struct Cache {
 
 impl Client {
     pub(super) fn new(address: Address) -> Result<Self> {
-        let tls =
-            tls(address.url.scheme() == "https").map_err(|error| Error::invalid(error).context("schema-registry"))?;
-        let http = reqwest::Client::builder().tls_backend_preconfigured(tls).timeout(ATTEMPT_DEADLINE);
+        let http = https::client().map_err(Error::invalid)?.timeout(ATTEMPT_DEADLINE);
         let http = if address.is_loopback() { http.no_proxy() } else { http };
         let http = http.build().map_err(|error| Error::invalid(causes(error)).context("schema-registry"))?;
         Ok(Self { address, http, cache: Mutex::default() })
@@ -170,18 +168,6 @@ impl SchemaRegistry for Client {
         let id = self.cached(subject, schema).get_or_try_init(request).await.copied();
         id.map_err(|error| self.blame(error.context(format_args!("subject {subject:?}"))))
     }
-}
-
-/// Names its cryptography, so that nothing has to be installed for the whole process.
-fn tls(is_used: bool) -> Result<rustls::ClientConfig, rustls::Error> {
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let config = rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    // Plain HTTP has to work on a system without certificates.
-    let config = match is_used {
-        true => config.with_platform_verifier()?,
-        false => config.with_root_certificates(rustls::RootCertStore::empty()),
-    };
-    Ok(config.with_no_client_auth())
 }
 
 fn causes(error: reqwest::Error) -> String {

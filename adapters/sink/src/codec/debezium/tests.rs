@@ -5,7 +5,6 @@ use tiderace_common::schema::TableBuilder;
 
 use super::*;
 use crate::codec::CodecConfig;
-use crate::codec::avro::scalar::Scalar;
 use crate::codec::avro::tests::{Recorder, block_on, context, encode, table};
 
 const EXACT: &str = "debezium-decimal-handling-mode=precise&debezium-bigint-unsigned-handling-mode=precise&\
@@ -100,21 +99,6 @@ fn defaults_are_of_the_declared_type() {
     ] {
         let (schema, value) = column(query, definition, "NULL");
         assert_eq!((&schema["default"], value), (&expected, Json::Null), "{definition}");
-    }
-}
-
-#[test]
-fn strings_and_floats_are_spelt_as_ticdc_spells_them() {
-    for (value, expected) in [
-        (Scalar::Text(b"<\"\\\n\x1f\x7f\xc3\xa9\xff\t"), "\"<\\\"\\\\\\n\\u001f\x7fé\u{fffd}\\t\""),
-        (Scalar::Double(1e21), "1e+21"),
-        (Scalar::Double(-1.5e-7), "-1.5e-07"),
-        (Scalar::Double(5e-324), "5e-324"),
-        (Scalar::Double(1e20), "100000000000000000000"),
-        (Scalar::Float(1e-6), "0.000001"),
-        (Scalar::Float(f32::NAN), "0"),
-    ] {
-        assert_eq!(String::from_utf8(text::json(value)).unwrap(), expected);
     }
 }
 

@@ -1,17 +1,12 @@
-//! The HTTP client of the cloud back ends. It brings its own cryptography, so the process needs no default provider.
-
-use std::sync::Arc;
-use std::time::Duration;
+//! The HTTP client of the cloud back ends.
 
 use async_trait::async_trait;
 use object_store::client::{HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService};
 use object_store::{ClientOptions, HeaderMap, HeaderValue};
 use reqwest::Method;
 use reqwest::header::IF_NONE_MATCH;
-use rustls::{ClientConfig, RootCertStore};
-use rustls_platform_verifier::BuilderVerifierExt;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+use crate::https::{self, CONNECT_TIMEOUT};
 
 #[derive(Clone, Debug)]
 pub(super) struct Connector {
@@ -22,18 +17,7 @@ pub(super) struct Connector {
 
 impl Connector {
     pub(super) fn new(on_put: HeaderMap) -> object_store::Result<Self> {
-        let client = || -> Result<_, Box<dyn std::error::Error + Send + Sync>> {
-            let tls = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-            let tls = tls.with_safe_default_protocol_versions()?;
-            // A machine without root certificates can still reach a plain HTTP endpoint.
-            let tls = tls.clone().with_platform_verifier().unwrap_or_else(|error| {
-                tracing::warn!(%error, "no storage server can be trusted over HTTPS");
-                tls.with_root_certificates(RootCertStore::empty())
-            });
-            let builder = reqwest::Client::builder().tls_backend_preconfigured(tls.with_no_client_auth());
-            let builder = builder.user_agent("tiderace").redirect(reqwest::redirect::Policy::none());
-            Ok(builder.connect_timeout(CONNECT_TIMEOUT).build()?)
-        };
+        let client = || -> Result<_, Box<dyn std::error::Error + Send + Sync>> { Ok(https::client()?.build()?) };
         let client = client().map_err(|source| object_store::Error::Generic { store: "HTTP", source })?;
         Ok(Self { client, on_put })
     }
