@@ -30,6 +30,8 @@ enum Kind {
     Stdout(crate::codec::canal::CanalOptions),
     #[cfg(feature = "mysql")]
     Mysql(Box<crate::mysql::MysqlConfig>),
+    #[cfg(feature = "kafka")]
+    Kafka(Box<crate::kafka::KafkaConfig>),
     #[cfg(feature = "storage")]
     Storage(Box<crate::storage::StorageConfig>),
 }
@@ -69,7 +71,8 @@ impl SinkContext {
 impl SinkConfig {
     /// Checks `uri` and `settings` without using the network. Every error is of kind `Invalid`.
     pub fn parse(uri: &str, settings: &SinkSettings) -> Result<Self> {
-        let url = uri::parse(uri)?;
+        let (uri, brokers) = uri::split_brokers(uri)?;
+        let url = uri::parse(&uri)?;
         let mut params = Params::new(&url);
         let atomicity = params.read(
             "transaction-atomicity",
@@ -90,6 +93,11 @@ impl SinkConfig {
             "mysql" | "mysql+ssl" | "tidb" | "tidb+ssl" => {
                 Kind::Mysql(Box::new(crate::mysql::MysqlConfig::parse(&url, &mut params, settings, atomicity)?))
             }
+            #[cfg(feature = "kafka")]
+            "kafka" | "kafka+ssl" => {
+                let brokers = brokers.ok_or_else(|| Error::invalid("the sink URI names no broker"))?;
+                Kind::Kafka(Box::new(crate::kafka::KafkaConfig::parse(&url, brokers, &mut params, settings, atomicity)?))
+            }
             #[cfg(feature = "storage")]
             "file" | "s3" | "gcs" | "gs" | "azblob" | "azure" | "noop" => {
                 Kind::Storage(Box::new(crate::storage::StorageConfig::parse(&url, &mut params, settings)?))
@@ -97,13 +105,14 @@ impl SinkConfig {
             scheme => {
                 return Err(Error::invalid(format_args!(
                     "this build has no sink for the URI scheme {scheme:?}; \
-                     the sinks are mysql, tidb, stdout and blackhole"
+                     the sinks are mysql, tidb, kafka, s3, gcs, azblob, file, stdout and blackhole"
                 )));
             }
         };
         let unknown_params = params.into_unread();
-        let has_table_rules = !settings.dispatchers.is_empty() || !settings.column_selectors.is_empty();
-        Ok(Self { masked_uri: uri::masked(&url), atomicity, has_table_rules, unknown_params, kind })
+        let has_table_rules = !settings.dispatchers.is_empty() || !settings.column_selectors.is_empty() || settings.delete_only_output_handle_key_columns == Some(true);
+        let masked_uri = uri::masked(&url, brokers);
+        Ok(Self { masked_uri, atomicity, has_table_rules, unknown_params, kind })
     }
 
     /// How much of an upstream transaction the sink has to be given at once.
@@ -121,6 +130,8 @@ impl SinkConfig {
             Kind::Mysql(config) if config.dry_run => format!("dry-run://{}", config.address()),
             #[cfg(feature = "mysql")]
             Kind::Mysql(config) => format!("mysql://{}", config.address()),
+            #[cfg(feature = "kafka")]
+            Kind::Kafka(config) => config.destination(),
             #[cfg(feature = "storage")]
             Kind::Storage(config) => config.destination(),
         }
@@ -129,6 +140,8 @@ impl SinkConfig {
     /// Whether an update that changes a unique key has to arrive as a delete and an insert.
     pub fn splits_updates(&self) -> bool {
         match &self.kind {
+            #[cfg(feature = "kafka")]
+            Kind::Kafka(config) => config.splits_updates(),
             #[cfg(feature = "storage")]
             Kind::Storage(config) => config.splits_updates(),
             _ => true,
@@ -143,6 +156,8 @@ impl SinkConfig {
     /// Checks that the rules for partitions and columns fit `table`, without using the network.
     pub fn check_table(&self, table: &Arc<TableSchema>) -> Result<()> {
         match &self.kind {
+            #[cfg(feature = "kafka")]
+            Kind::Kafka(config) => config.check_table(table),
             #[cfg(feature = "storage")]
             Kind::Storage(config) => config.check_table(table),
             _ => Ok(()),
@@ -160,6 +175,8 @@ impl SinkConfig {
             Kind::Stdout(options) => Arc::new(crate::stdout::LineSink::stdout(*options, context.time_zone)),
             #[cfg(feature = "mysql")]
             Kind::Mysql(config) => crate::mysql::open(config, context).await?,
+            #[cfg(feature = "kafka")]
+            Kind::Kafka(config) => crate::kafka::open(config, context).await?,
             #[cfg(feature = "storage")]
             Kind::Storage(config) => crate::storage::open(config, context).await?,
         })
@@ -178,7 +195,7 @@ impl fmt::Debug for SinkConfig {
     }
 }
 
-#[cfg(all(test, feature = "mysql", feature = "stdout"))]
+#[cfg(all(test, feature = "kafka", feature = "mysql", feature = "stdout"))]
 mod tests {
     use tiderace_common::ErrorKind;
 
@@ -208,6 +225,14 @@ mod tests {
             "mysql://db/?password=hunter2",
             "blackhole://root:hunter2@db/?sasl-Pass%77ord=hunter2",
             "postgres://root:hunter2@db/",
+            "kafka://root:hunter2@a:1,b:2/t?protocol=simple",
+            "kafka://root:12/hunter2@a/t?protocol=simple",
+            "kafka://a:1,b:2/t?protocol=simple&sasl-mechanism=plain&sasl-user=me@x&sasl-password=a@hunter2",
+            "kafka://a/t?protocol=simple&sasl-mechanism=plain&sasl-user=me&sasl-password=a#hunter2",
+            "kafka://a/t?protocol=avro&schema-registry=https://me:hunter2@registry",
+            "kafka://a/t?protocol=avro&schema-registry=htp:/me:hunter2@registry",
+            "s3://bucket/p?protocol=csv&access-key=hunter2&secret_access_key=hunter2",
+            "azblob://box/p?protocol=csv&account-name=me&account-key=hunter2",
         ] {
             let shown = match parse(uri) {
                 Ok(config) => format!("{config} {config:?} {}", config.destination()),
@@ -233,7 +258,22 @@ mod tests {
             ("mysql://db/?transaction-atomicity=global", "transaction-atomicity"),
             ("mysql:///", "host"),
             ("stdout://?protocol=avro", "protocol"),
-            ("kafka://broker/topic", "kafka"),
+            ("pulsar://broker/topic", "pulsar"),
+            ("kafka://broker/topic", "protocol"),
+            ("kafka://broker/topic?protocol=maxwell", "maxwell"),
+            ("kafka://broker/?protocol=simple", "topic"),
+            ("kafka://broker/a/b?protocol=simple", "topic"),
+            ("kafka:///topic?protocol=simple", "broker"),
+            ("kafka://a:1,b:port/topic?protocol=simple", "broker"),
+            ("kafka://broker/t?protocol=simple&partition-num=0", "partition-num"),
+            ("kafka://broker/t?protocol=simple&required-acks=2", "required-acks"),
+            ("kafka://broker/t?protocol=simple&required-acks=1&enable-idempotence=1", "required-acks"),
+            ("kafka://broker/t?protocol=simple&kafka-client-id=a:b", "kafka-client-id"),
+            ("kafka://broker/t?protocol=simple&ca=/ca.pem&enable-tls=false", "enable-tls"),
+            ("kafka://broker/t?protocol=simple&cert=/c.pem", "key"),
+            ("kafka://broker/t?protocol=simple&sasl-mechanism=gssapi", "gssapi"),
+            ("kafka://broker/t?protocol=simple&sasl-mechanism=plain&sasl-user=me", "sasl-password"),
+            ("kafka://broker/t?protocol=simple&transaction-atomicity=table", "transaction-atomicity"),
         ] {
             let error = parse(uri).unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Invalid);
@@ -248,6 +288,9 @@ mod tests {
         }
         assert_eq!(parse("mysql://db/?dry-run=true").unwrap().destination(), "dry-run://db:4000");
         assert_eq!(parse("mysql://[::1]:3306").unwrap().destination(), "mysql://[::1]:3306");
+        let kafka = parse("kafka+ssl://b:9092,[::1]:1,A/T?protocol=simple").unwrap();
+        assert_eq!(kafka.destination(), "kafka://[::1]:1,a,b:9092/T");
+        assert_eq!(kafka.to_string(), "kafka+ssl://b:9092,[::1]:1,A/T?protocol=simple");
     }
 
     #[test]

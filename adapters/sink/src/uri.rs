@@ -8,12 +8,17 @@ use tiderace_common::{Error, Result};
 use url::Url;
 
 pub(crate) const MASK: &str = "xxxxx";
+const BROKERS: &str = "brokers";
 
 /// Parses `text`. No error quotes it, since the password cannot be located in a malformed URI.
 pub(crate) fn parse(text: &str) -> Result<Url> {
     let url = Url::parse(text).map_err(|error| Error::invalid(format_args!("the sink URI is malformed: {error}")))?;
     // In `user:12/34@host` the password would pass for a port and a path, and be shown.
-    if url[url::Position::BeforePath..].contains('@') {
+    let takes_no_user = ["kafka", "kafka+ssl", "s3", "gcs", "gs", "azblob", "azure", "file"].contains(&url.scheme());
+    if takes_no_user && url.fragment().is_some() {
+        return Err(Error::invalid("the sink URI is malformed: write `#` as %23"));
+    }
+    if url.scheme() != "file" && (if takes_no_user { url.path() } else { &url[url::Position::BeforePath..] }).contains('@') {
         return Err(Error::invalid(
             "the sink URI is malformed: write it as scheme://user:password@host:port/, and \
              percent-encode `/`, `?` and `#` in the password and `@` after the host",
@@ -22,8 +27,24 @@ pub(crate) fn parse(text: &str) -> Result<Url> {
     Ok(url)
 }
 
-/// The URI as it may be shown.
-pub(crate) fn masked(url: &Url) -> String {
+/// A Kafka URI has a list of brokers where a URL has one host. Returns it with a stand-in for them, and the list.
+pub(crate) fn split_brokers(text: &str) -> Result<(String, Option<&str>)> {
+    let is_kafka = |scheme: &str| ["kafka", "kafka+ssl"].iter().any(|name| scheme.eq_ignore_ascii_case(name));
+    let Some((scheme, rest)) = text.trim().split_once("://").filter(|(scheme, _)| is_kafka(scheme)) else {
+        return Ok((text.to_owned(), None));
+    };
+    let (brokers, rest) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let is_address = |broker: &str| {
+        !broker.contains(['@', '\0']) && Url::parse(&format!("kafka://{broker}")).is_ok_and(|url| url.has_host())
+    };
+    if !brokers.split(',').all(is_address) {
+        return Err(Error::invalid("the sink URI is malformed: write the brokers as host:port,host:port"));
+    }
+    Ok((format!("{scheme}://{BROKERS}{rest}"), Some(brokers)))
+}
+
+/// The URI as it may be shown, with the `brokers` that were split off it.
+pub(crate) fn masked(url: &Url, brokers: Option<&str>) -> String {
     let mut url = url.clone();
     if url.password().is_some() {
         // Fails only without a host, and then there is no password either.
@@ -35,7 +56,7 @@ pub(crate) fn masked(url: &Url) -> String {
     };
     let query = url.query().map(|query| query.split('&').map(mask).collect::<Vec<_>>().join("&"));
     url.set_query(query.as_deref());
-    url.into()
+    brokers.map_or_else(|| url.to_string(), |brokers| url.as_str().replacen(BROKERS, brokers, 1))
 }
 
 fn is_secret(name: &str) -> bool {
@@ -46,6 +67,7 @@ fn is_secret(name: &str) -> bool {
 }
 
 /// The parameters of a URI that have not been read yet.
+#[derive(Clone)]
 pub(crate) struct Params(BTreeMap<String, String>);
 
 impl Params {

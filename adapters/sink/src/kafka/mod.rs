@@ -1,1 +1,27 @@
-//! The Kafka sink.
+//! The Kafka sink. [`Dispatch`] says where it sends a table's rows.
+
+mod admin;
+mod bootstrap;
+mod config;
+mod connection;
+mod dispatch;
+mod large;
+mod live;
+mod outbox;
+mod partition;
+mod producer;
+mod rows;
+mod sink;
+mod tables;
+mod topics;
+
+use tiderace_common::Error;
+
+pub(crate) use self::config::KafkaConfig;
+pub use self::dispatch::Dispatch;
+pub use self::partition::Partitioner;
+pub(crate) use self::sink::open;
+
+fn invalid(cause: impl std::fmt::Display) -> Error {
+    Error::invalid(format_args!("[CDC:ErrKafkaInvalidConfig] {cause}"))
+}

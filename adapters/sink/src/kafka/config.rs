@@ -1,0 +1,163 @@
+//! The Kafka sink's parameters.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+use tiderace_common::schema::TableSchema;
+use tiderace_common::{Atomicity, Error, Result};
+use url::Url;
+
+use super::bootstrap::BootstrapOptions;
+use super::connection::Connection;
+use super::dispatch::Dispatch;
+use super::invalid;
+use super::large::{Compression, Overflow};
+use super::partition::PartitionRule;
+use crate::codec::{CodecConfig, Protocol};
+use crate::selection::Selectors;
+use crate::uri::Params;
+use crate::{Selection, SinkSettings};
+
+#[derive(Clone)]
+pub(crate) struct KafkaConfig {
+    pub(super) connection: Connection,
+    pub(super) codec: CodecConfig,
+    pub(super) dispatch: Dispatch,
+    selectors: Selectors,
+    pub(super) new_topics: NewTopics,
+    pub(super) producing: Producing,
+    /// The most rows in one message of the open protocol.
+    pub(super) batch_rows: usize,
+    pub(super) compression: Compression,
+    pub(super) overflow: Overflow,
+    pub(super) bootstrap: BootstrapOptions,
+    splits_updates: bool,
+    deletes_show_only_keys: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct NewTopics {
+    pub(super) are_created: bool,
+    pub(super) partitions: Option<u32>,
+    pub(super) replicas: i32,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Producing {
+    pub(super) acks: i8,
+    pub(super) is_idempotent: bool,
+    /// Of Kafka's own batches.
+    pub(super) compression: Option<&'static str>,
+    /// The most bytes of several rows together.
+    pub(super) batch_bytes: usize,
+    /// How long an outage is sat out.
+    pub(super) delivery_timeout: Duration,
+}
+
+impl KafkaConfig {
+    pub(crate) fn parse(
+        url: &Url,
+        brokers: &str,
+        params: &mut Params,
+        settings: &SinkSettings,
+        atomicity: Atomicity,
+    ) -> Result<Self> {
+        let file = &settings.kafka_config;
+        if atomicity != Atomicity::None {
+            return Err(invalid("a Kafka sink takes no transaction-atomicity but none"));
+        }
+        // Before the codec reads it.
+        let extension = params.clone().flag("enable-tidb-extension", file.codec_config.enable_tidb_extension)?;
+        let codec = CodecConfig::read(params, settings)?;
+        let protocol = codec.protocol();
+
+        // Accepted so that TiCDC's configurations work. Versions are negotiated, and retries end by their deadline.
+        params.text("kafka-version", file.kafka_version.as_ref());
+        params.text("max-retry", None::<i64>);
+        params.flag("output-row-key", None)?;
+
+        let most = i32::MAX as usize;
+        Ok(Self {
+            connection: Connection::parse(brokers, url.scheme().ends_with("+ssl"), params, file)?,
+            dispatch: Dispatch::parse(url.path().trim_matches('/'), protocol, settings)?,
+            selectors: Selectors::parse(settings)?,
+            new_topics: NewTopics {
+                are_created: params.flag("auto-create-topic", file.auto_create_topic)?.unwrap_or(true),
+                partitions: params.count("partition-num", file.partition_num, 1, most)?.map(|count| count as u32),
+                replicas: params.count("replication-factor", file.replication_factor, 1, 32767)?.unwrap_or(1) as i32,
+            },
+            producing: Producing::parse(params, settings)?,
+            batch_rows: params.count("max-batch-size", file.codec_config.max_batch_size, 1, most)?.unwrap_or(16),
+            compression: Compression::parse(&file.large_message_handle, protocol)?,
+            overflow: Overflow::parse(&file.large_message_handle, protocol, extension == Some(true))?,
+            bootstrap: BootstrapOptions::new(settings, protocol == Protocol::Simple),
+            splits_updates: file.output_raw_change_event != Some(true),
+            deletes_show_only_keys: settings.delete_only_output_handle_key_columns == Some(true)
+ && matches!(protocol, Protocol::CanalJson | Protocol::Open),
+            codec,
+        })
+    }
+
+    pub(crate) fn destination(&self) -> String {
+        format!("kafka://{}/{}", self.connection.brokers.join(","), self.dispatch.default_topic())
+    }
+
+    pub(crate) fn splits_updates(&self) -> bool {
+        self.splits_updates
+    }
+
+    pub(crate) fn check_table(&self, table: &Arc<TableSchema>) -> Result<()> {
+        self.dispatch.partitioner(table, &TimeZone::UTC)?;
+        self.select(table).map(drop)
+    }
+
+    /// A consumer has to see the columns that identify a row, and those that decide its partition.
+    pub(super) fn select(&self, table: &Arc<TableSchema>) -> Result<Selection> {
+        let selection = self.selectors.select(table)?;
+        if self.deletes_show_only_keys && !table.is_eligible() {
+            return Err(invalid(format_args!(
+                "{} has no key, so with delete-only-output-handle-key-columns its deletes would name no row",
+                table.source_name()
+            )));
+        }
+        if let PartitionRule::Columns(names) = self.dispatch.partition_rule(table.source_name())
+            && let Some(hidden) =
+                names.iter().find(|name| table.layout().position_of(name).is_some_and(|at| !selection.shows(at)))
+        {
+            return Err(Error::invalid(format_args!(
+                "[CDC:ErrColumnSelectorFailed] the column selector of {} leaves out {hidden:?}, which decides its \
+                 partitions",
+                table.source_name()
+            )));
+        }
+        Ok(selection)
+    }
+}
+
+impl Producing {
+    fn parse(params: &mut Params, settings: &SinkSettings) -> Result<Self> {
+        let file = &settings.kafka_config;
+        let acks = params.read("required-acks", file.required_acks, "-1, 0 or 1", |acks| {
+            acks.parse().ok().filter(|acks| (-1..=1).contains(acks))
+        })?;
+        let acks = acks.unwrap_or(-1);
+        let is_idempotent = params.flag("enable-idempotence", None)?.unwrap_or(acks == -1);
+        if is_idempotent && acks != -1 {
+            return Err(invalid("enable-idempotence needs required-acks=-1"));
+        }
+        let name = params.text("compression", file.compression.as_ref()).unwrap_or_default().trim().to_lowercase();
+        let compression = ["gzip", "snappy", "lz4", "zstd"].into_iter().find(|known| *known == name);
+        if compression.is_none() && !matches!(name.as_str(), "" | "none") {
+            tracing::warn!("compression {name:?} is none of gzip, snappy, lz4 and zstd; using none");
+        }
+        let batch_bytes = params.count("max-message-bytes", file.max_message_bytes, 1, i32::MAX as usize)?;
+        Ok(Self {
+            acks,
+            is_idempotent,
+            compression,
+            batch_bytes: batch_bytes.unwrap_or(10 << 20),
+            delivery_timeout: params.duration("delivery-timeout", &None, 120)?,
+        })
+    }
+}

@@ -1,0 +1,246 @@
+//! The sink's calls.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use parking_lot::Mutex;
+use tiderace_common::job::ActionType;
+use tiderace_common::schema::{TableKind, TableName, TableSchema};
+use tiderace_common::{DdlEvent, DdlStatement, Result, RowWrite, Sink, Ts};
+use tokio::time::{Instant, sleep};
+
+use super::config::KafkaConfig;
+use super::large::ClaimStore;
+use super::live::LiveTopics;
+use super::outbox::Outbox;
+use super::producer::Health;
+use super::rows::RowWriter;
+use super::tables::{Table, Tables};
+use super::topics::{Topic, Topics};
+use crate::SinkContext;
+use crate::codec::{Codec, Message, Protocol, RowEncoder, open};
+
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
+
+struct KafkaSink {
+    config: Arc<KafkaConfig>,
+    codec: Arc<dyn Codec>,
+    zone: TimeZone,
+    health: Arc<Health>,
+    topics: Topics,
+    claims: Option<ClaimStore>,
+    tables: Mutex<Tables>,
+    /// `None` if the default topic is the only one that gets watermarks.
+    live: Option<Mutex<LiveTopics>>,
+}
+
+pub(crate) async fn open(config: &KafkaConfig, context: SinkContext) -> Result<Arc<dyn Sink>> {
+    let (config, codec) = (Arc::new(config.clone()), config.codec.open(&context)?);
+    codec.check().await?;
+    let health = Arc::new(Health::new(context.changefeed.clone()));
+    let sink = Arc::new(KafkaSink {
+        claims: ClaimStore::open(&config.overflow).await?,
+        topics: Topics::open(config.clone(), &context.changefeed, health.clone()).await?,
+        live: (codec.has_watermarks() && config.dispatch.has_other_topics()).then(Mutex::default),
+        tables: Mutex::default(),
+        zone: context.time_zone,
+        config,
+        codec,
+        health,
+    });
+    tokio::spawn(keep_up(Arc::downgrade(&sink)));
+    Ok(sink)
+}
+
+/// Ends with the sink.
+async fn keep_up(sink: Weak<KafkaSink>) {
+    loop {
+        sleep(UPKEEP_INTERVAL).await;
+        let Some(sink) = sink.upgrade().filter(|sink| sink.health.check().is_ok()) else { return };
+        sink.topics.rest().await;
+        if let Err(error) = sink.repeat_bootstraps().await {
+            sink.health.fail(error);
+        }
+    }
+}
+
+impl KafkaSink {
+    fn outbox(&self) -> Result<Outbox<'_>> {
+        self.health.check()?;
+        let options = &self.config.producing;
+        Ok(Outbox::new(&self.health, options.delivery_timeout, options.compression.is_some()))
+    }
+
+    /// Compresses and frames a message that is not a row's.
+    fn record(&self, mut message: Message) -> Result<Message> {
+        self.config.compression.apply(&mut message)?;
+        if self.config.codec.protocol() == Protocol::Open {
+            let event = std::mem::take(&mut message);
+            open::append_event(&mut message, &event.key, &event.value);
+        }
+        Ok(message)
+    }
+
+    async fn topic_of(&self, name: &TableName) -> Result<Arc<Topic>> {
+        self.topics.get(&self.config.dispatch.topic(name)).await
+    }
+
+    async fn encoder(&self, schema: &Arc<TableSchema>) -> Result<(Arc<dyn RowEncoder>, Arc<Topic>)> {
+        let selection = self.config.select(schema)?;
+        let topic = self.topic_of(schema.source_name()).await?;
+        Ok((self.codec.table(&selection, &topic.name).await?, topic))
+    }
+
+    async fn table(&self, schema: &Arc<TableSchema>, outbox: &mut Outbox<'_>) -> Result<Arc<Table>> {
+        if let Some(table) = self.tables.lock().get(schema) {
+            return Ok(table);
+        }
+        let partitioner = self.config.dispatch.partitioner(schema, &self.zone)?;
+        let (encoder, topic) = self.encoder(schema).await?;
+        let bootstrap = self.config.bootstrap.schedule(Instant::now()).map(Mutex::new);
+        // Queued before another partition's call can find the table, and send rows.
+        if bootstrap.is_some() {
+            self.announce(schema, &*encoder, &topic, outbox).await?;
+        }
+        // A filter may have withheld the DDL that made the table.
+        if let Some(live) = &self.live {
+            live.lock().add(schema.source_name(), &topic.name);
+        }
+        let table = Arc::new(Table { schema: schema.clone(), encoder, topic, partitioner, bootstrap });
+        self.tables.lock().insert(table.clone());
+        Ok(table)
+    }
+
+    async fn announce(
+        &self,
+        schema: &TableSchema,
+        encoder: &dyn RowEncoder,
+        topic: &Topic,
+        outbox: &mut Outbox<'_>,
+    ) -> Result<()> {
+        let mut message = Message::default();
+        if !encoder.bootstrap(now_ms(), &mut message) {
+            return Ok(());
+        }
+        let partitions = if self.config.bootstrap.to_all_partitions { topic.partitions } else { 1 };
+        outbox.send(topic, 0..partitions, &self.record(message)?, || format!("the schema of {}", schema.name())).await
+    }
+
+    async fn repeat_bootstraps(&self) -> Result<()> {
+        let now = Instant::now();
+        let is_due = |table: &&Arc<Table>| table.bootstrap.as_ref().is_some_and(|it| it.lock().take_turn(now));
+        let due: Vec<_> = self.tables.lock().iter().filter(is_due).cloned().collect();
+        let mut outbox = self.outbox()?;
+        for table in due {
+            self.announce(&table.schema, &*table.encoder, &table.topic, &mut outbox).await?;
+        }
+        outbox.flush().await
+    }
+
+    /// Brings the cached tables and the live topics up to date.
+    fn follow(&self, ddl: &DdlEvent, statement: &DdlStatement) {
+        let (name, mut tables) = (statement.source_name(), self.tables.lock());
+        let mut live = self.live.as_ref().map(Mutex::lock);
+        if ddl.action == ActionType::DROP_SCHEMA {
+            tables.retain(|table| table.source_name().schema != name.schema);
+            live.iter_mut().for_each(|live| live.remove_schema(&name.schema, ddl.commit_ts));
+        }
+        if let Some(before) = &statement.before {
+            tables.remove(before.id());
+            live.iter_mut().for_each(|live| live.remove(before.source_name(), ddl.commit_ts));
+        }
+        // A table that is renamed out of the changefeed is still there afterwards.
+        let stays = |table: &&Arc<TableSchema>| table.physical_ids().iter().any(|id| !ddl.dropped.contains(id));
+        if let Some((live, after)) = live.as_mut().zip(statement.after.as_ref().filter(stays)) {
+            live.add(after.source_name(), &self.config.dispatch.topic(after.source_name()));
+        }
+    }
+}
+
+#[async_trait]
+impl Sink for KafkaSink {
+    fn wants_tables(&self) -> bool {
+        self.live.is_some() || self.config.bootstrap.at_start
+    }
+
+    async fn write_tables(&self, tables: &[Arc<TableSchema>]) -> Result<()> {
+        let tables = tables.iter().filter(|table| table.kind() == TableKind::Table);
+        let mut all = LiveTopics::default();
+        tables.clone().for_each(|it| all.add(it.source_name(), &self.config.dispatch.topic(it.source_name())));
+        self.topics.prepare(&all.topics().iter().map(|topic| &**topic).collect::<Vec<_>>()).await?;
+        if let Some(live) = &self.live {
+            *live.lock() = all;
+        }
+        let mut outbox = self.outbox()?;
+        if self.config.bootstrap.at_start {
+            for table in tables {
+                let (encoder, topic) = self.encoder(table).await?;
+                self.announce(table, &*encoder, &topic, &mut outbox).await?;
+            }
+        }
+        outbox.flush().await
+    }
+
+    async fn write_rows(&self, rows: &[RowWrite]) -> Result<()> {
+        let mut writer = RowWriter::new(self.outbox()?, &self.config, self.claims.as_ref());
+        for RowWrite { rows, .. } in rows.iter().filter(|write| !write.rows.is_empty()) {
+            let table = self.table(rows.schema(), &mut writer.outbox).await?;
+            if table.bootstrap.as_ref().is_some_and(|it| it.lock().before_rows(rows.len(), Instant::now())) {
+                self.announce(&table.schema, &*table.encoder, &table.topic, &mut writer.outbox).await?;
+            }
+            writer.write(&table, rows).await?;
+        }
+        writer.outbox.flush().await
+    }
+
+    async fn write_ddl(&self, ddl: &DdlEvent) -> Result<()> {
+        let mut outbox = self.outbox()?;
+        for statement in &ddl.statements {
+            let mut message = Message::default();
+            if self.codec.ddl(ddl, statement, now_ms(), &mut message).await? {
+                let is_rename = matches!(ddl.action, ActionType::RENAME_TABLE | ActionType::RENAME_TABLES);
+                let topic = match statement.source_other().filter(|_| is_rename).unwrap_or(statement.source_name()) {
+                    name if name.table.is_empty() => self.topics.get(self.config.dispatch.default_topic()).await?,
+                    name => self.topic_of(name).await?,
+                };
+                let partitions = if self.config.codec.protocol() == Protocol::CanalJson { 1 } else { topic.partitions };
+                let subject = || format!("the DDL on {}, committed at {},", statement.source_name(), ddl.commit_ts);
+                outbox.send(&topic, 0..partitions, &self.record(message)?, subject).await?;
+            }
+            self.follow(ddl, statement);
+        }
+        outbox.flush().await
+    }
+
+    async fn write_checkpoint(&self, ts: Ts) -> Result<()> {
+        let (mut outbox, mut message) = (self.outbox()?, Message::default());
+        if !self.codec.watermark(ts, now_ms(), &mut message).await? {
+            return Ok(());
+        }
+        let (record, default) = (self.record(message)?, self.config.dispatch.default_topic());
+        let live = self.live.as_ref().map(|live| live.lock().topics()).unwrap_or_default();
+        let names: Vec<_> = live.iter().map(|name| &**name).filter(|name| *name != default).chain([default]).collect();
+        self.topics.prepare(&names).await?;
+        for name in names {
+            let topic = self.topics.get(name).await?;
+            outbox.send(&topic, 0..topic.partitions, &record, || "a watermark".to_owned()).await?;
+        }
+        outbox.flush().await?;
+        let retired = self.live.as_ref().map(|live| live.lock().retire(ts)).unwrap_or_default();
+        retired.iter().for_each(|name| self.topics.forget(name));
+        Ok(())
+    }
+
+    async fn close(&self) {
+        self.health.fail(tiderace_common::Error::unavailable("the sink is closed"));
+        *self.tables.lock() = Tables::default();
+        self.topics.close().await;
+    }
+}
+
+fn now_ms() -> i64 {
+    Timestamp::now().as_millisecond()
+}
