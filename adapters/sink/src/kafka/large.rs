@@ -108,7 +108,7 @@ impl Overflow {
                 if settings.claim_check_raw_value && protocol == Protocol::Open {
                     return Err(invalid("claim-check-raw-value would lose the key, which the open protocol needs"));
                 }
-                let bucket = BucketConfig::from_uri(uri).map_err(|error| error.context("claim-check-storage-uri"))?;
+                let bucket = BucketConfig::parse(uri).map_err(|error| error.context("claim-check-storage-uri"))?;
                 Self::ClaimCheck { bucket, is_raw: settings.claim_check_raw_value }
             }
             _ => {
@@ -138,7 +138,7 @@ impl ClaimStore {
     pub(super) async fn open(overflow: &Overflow) -> Result<Option<Self>> {
         let Overflow::ClaimCheck { bucket: config, is_raw } = overflow else { return Ok(None) };
         let bucket = config.open().await.map_err(|error| error.context("claim-check-storage-uri"))?;
-        Ok(Some(Self { bucket, location: config.location(), is_raw: *is_raw }))
+        Ok(Some(Self { bucket, location: config.name().to_owned(), is_raw: *is_raw }))
     }
 
     /// Stores `record` durably, and returns its location.

@@ -39,6 +39,10 @@ pub(super) async fn long_ddl_is_named_runs_once_and_holds_up_only_its_table(rig:
         rig.await_row(table, 2).await?;
         rig.expect_ids(table, "2").await?;
     }
+    let pairs = [("other", "one"), ("new", "two")].map(|(from, to)| (name(from), name(to)));
+    rig.tidb.execute("RENAME TABLE other TO one, new TO two", Ddl::RenameTables(pairs.into())).await?;
+    rig.insert("two", 3).await?;
+    rig.await_row("two", 3).await?;
     rig.expect_checkpoint_below(ddl)?;
 
     reader.disconnect().await?;

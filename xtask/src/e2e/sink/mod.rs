@@ -52,6 +52,8 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
         ddl::long_statement_runs_once_and_alone,
         recovery::interrupted_statement_takes_effect_once,
         recovery::running_statement_is_waited_out,
+        recovery::rows_change_places_while_another_table_is_altered,
+        recovery::table_without_a_file_of_its_own_is_swapped_once,
         recovery::unknown_outcome_stops,
         tidb::session_and_syncpoint,
         tidb::index_is_built_in_the_background,

@@ -1,5 +1,7 @@
 //! A DDL takes effect once, wherever its connection or its process is lost.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, bail};
 use mysql_async::prelude::Queryable;
 use tiderace_common::job::ActionType;
@@ -12,6 +14,8 @@ use super::rig::{Rig, context, event, fails, open, same, until};
 const SETUP: &str = "CREATE TABLE `a-1` (n int); CREATE TABLE b LIKE `a-1`; \
                      CREATE TABLE p (n int) PARTITION BY HASH (n) PARTITIONS 1; \
                      INSERT INTO `a-1` VALUES (1); INSERT INTO b VALUES (2); INSERT INTO p VALUES (3)";
+/// Both, so that their definitions stay alike.
+const SHARE_TABLESPACE: &str = "ALTER TABLE b TABLESPACE innodb_system; ALTER TABLE `a-1` TABLESPACE innodb_system";
 const CONTENTS: &str = "SELECT (SELECT n FROM `a-1`), (SELECT n FROM b), (SELECT n FROM p)";
 
 fn exchange() -> DdlEvent {
@@ -95,16 +99,49 @@ pub(super) async fn running_statement_is_waited_out(rig: &mut Rig<'_>) -> Result
     rig.expect(CONTENTS, &["1|3|2"]).await
 }
 
+pub(super) async fn rows_change_places_while_another_table_is_altered(rig: &mut Rig<'_>) -> Result<()> {
+    for (ddl, text, contents) in [(exchange(), "EXCHANGE", "1|3|2"), (swap(), "RENAME TABLE", "2|1|3")] {
+        rig.reset().await?;
+        rig.run(&format!("{SETUP}; CREATE TABLE slow (n int)")).await?;
+        let (mut reader, mut altering) = (rig.server.connect().await?, rig.server.connect().await?);
+        reader.query_drop("BEGIN; SELECT * FROM d.slow").await?;
+        let meanwhile = async {
+            let waiting = "SELECT 1 FROM information_schema.processlist WHERE state LIKE '%metadata lock'";
+            while reader.query_first::<u8, _>(waiting).await?.is_none() {}
+            rig.proxy.cut(text, Cut::Answer);
+            blind_sink(rig).await?.write_ddl(&ddl).await?;
+            rig.proxy.has_cut().await;
+            rig.expect(CONTENTS, &[contents]).await?;
+            anyhow::Ok(reader.query_drop("COMMIT").await?)
+        };
+        tokio::try_join!(async { Ok(altering.query_drop("ALTER TABLE d.slow ADD INDEX (n)").await?) }, meanwhile)?;
+    }
+    Ok(())
+}
+
+/// A sink whose user lacks the PROCESS privilege.
+async fn blind_sink(rig: &Rig<'_>) -> Result<Arc<dyn Sink>> {
+    rig.run("CREATE USER IF NOT EXISTS blind; GRANT ALL ON d.* TO blind; GRANT ALL ON tidb_cdc.* TO blind").await?;
+    Ok(open(&format!("mysql://blind@127.0.0.1:{}/", rig.proxy.port), context()?).await?)
+}
+
+pub(super) async fn table_without_a_file_of_its_own_is_swapped_once(rig: &mut Rig<'_>) -> Result<()> {
+    rig.run(&format!("{SETUP}; {SHARE_TABLESPACE}")).await?;
+    rig.proxy.cut("RENAME TABLE", Cut::Answer);
+    rig.sink("").await?.write_ddl(&swap()).await?;
+    rig.proxy.has_cut().await;
+    rig.expect(CONTENTS, &["2|1|3"]).await
+}
+
 pub(super) async fn unknown_outcome_stops(rig: &mut Rig<'_>) -> Result<()> {
-    rig.run(SETUP).await?;
-    rig.run("CREATE USER blind; GRANT ALL ON d.* TO blind; GRANT ALL ON tidb_cdc.* TO blind").await?;
-    let sink = open(&format!("mysql://blind@127.0.0.1:{}/", rig.proxy.port), context()?).await?;
-    rig.proxy.cut("EXCHANGE", Cut::Answer);
-    fails(sink.write_ddl(&exchange()).await, ErrorKind::Unsupported, "EXCHANGE PARTITION p0")?;
+    rig.run(&format!("{SETUP}; {SHARE_TABLESPACE}")).await?;
+    let sink = blind_sink(rig).await?;
+    rig.proxy.cut("RENAME TABLE", Cut::Answer);
+    fails(sink.write_ddl(&swap()).await, ErrorKind::Unsupported, "RENAME TABLE `d`.`a-1`")?;
     // TiCDC leaves an intent without a note.
     rig.run("DELETE FROM tidb_cdc.ddl_intent_v1").await?;
-    fails(rig.sink("").await?.write_ddl(&exchange()).await, ErrorKind::Unsupported, "without a note")?;
+    fails(rig.sink("").await?.write_ddl(&swap()).await, ErrorKind::Unsupported, "without a note")?;
     rig.run("UPDATE tidb_cdc.ddl_ts_v1 SET finished=1 WHERE ddl_ts=5").await?;
-    rig.sink("").await?.write_ddl(&exchange()).await?;
-    rig.expect(CONTENTS, &["1|3|2"]).await
+    rig.sink("").await?.write_ddl(&swap()).await?;
+    rig.expect(CONTENTS, &["2|1|3"]).await
 }

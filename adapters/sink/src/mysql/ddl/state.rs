@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use tiderace_common::schema::TableName;
 
 use super::step::{Repeat, Step};
-use crate::mysql::failure::{Attempt, Failure, code};
+use crate::mysql::failure::{Attempt, code};
 use crate::mysql::quote;
 use crate::mysql::session::Session;
 
@@ -50,20 +50,11 @@ impl State {
         for object in &step.objects {
             definitions.push(definition(session, object).await?);
         }
-        // InnoDB lists its tables only once it can lock each, so a long DDL on any other table blocks the list.
-        let is_dispensable =
-            |failure: &Failure| step.repeat == Repeat::Harmless && failure.code() == Some(code::LOCK_WAIT_TIMEOUT);
         let storage = match step.repeat {
             Repeat::ShownByDefinition => None,
             Repeat::Harmless | Repeat::Undoes => {
-                match storage(session, step, &definitions, tidb).await {
-                    // On MySQL it takes the PROCESS privilege.
-                    Err(failure) if !failure.is_transient() || is_dispensable(&failure) => {
-                        tracing::debug!(%failure, "cannot read the ids of tables");
-                        None
-                    }
-                    storage => storage?,
-                }
+                let existing = step.objects.iter().zip(&definitions).filter(|(_, text)| text.is_some());
+                storage(session, &existing.map(|(table, _)| table).collect::<Vec<_>>(), step.repeat, tidb).await?
             }
         };
         let definitions = digest(definitions.iter().map(|text| text.as_deref().unwrap_or("")));
@@ -84,7 +75,8 @@ impl State {
             (Some(before), Some(now)) if before.server == now.server => Outcome::Applied,
             _ if repeat != Repeat::Undoes => Outcome::NotApplied,
             (Some(_), Some(_)) => Outcome::Unknown("another server has taken the downstream's place"),
-            _ => Outcome::Unknown("the ids of its tables cannot be read, which takes InnoDB and the PROCESS privilege"),
+            _ => Outcome::Unknown("the ids of its tables cannot be read, which takes InnoDB, and a file for each table on MySQL 8 or the \
+                 PROCESS privilege"),
         }
     }
 }
@@ -115,25 +107,37 @@ fn stable_part(definition: &str) -> String {
     definition.lines().map(stable).collect::<Vec<_>>().join("\n")
 }
 
-/// `None` if a table that exists shows no id.
-async fn storage(
-    session: &mut Session,
-    step: &Step,
-    definitions: &[Option<String>],
-    tidb: bool,
-) -> Attempt<Option<Storage>> {
+/// The ids from the first list that has all of `tables`.
+async fn storage(session: &mut Session, tables: &[&TableName], repeat: Repeat, tidb: bool) -> Attempt<Option<Storage>> {
+    let lists: &[&(dyn Fn(&TableName) -> String + Sync)] =
+        if tidb { &[&tidb_ids] } else { &[&tablespace_ids, &|table| innodb_ids(table, repeat)] };
+    for list in lists {
+        match ids(session, tables.iter().map(|table| list(table)).collect()).await {
+            Ok(Some(ids)) => {
+                let server = if tidb { None } else { session.value("SELECT @@server_uuid").await? };
+                return Ok(Some(Storage { server: server.unwrap_or_default(), ids }));
+            }
+            Ok(None) => {}
+            Err(failure) if repeat == Repeat::Harmless && failure.code() == Some(code::LOCK_WAIT_TIMEOUT) => {}
+            Err(failure) if failure.is_transient() => return Err(failure),
+            Err(failure) => tracing::debug!(%failure, "cannot read the ids of tables"),
+        }
+    }
+    Ok(None)
+}
+
+/// A digest of what `queries` find. `None` if one finds nothing.
+async fn ids(session: &mut Session, queries: Vec<String>) -> Attempt<Option<String>> {
     let mut ids = Vec::new();
-    for (table, _) in step.objects.iter().zip(definitions).filter(|(_, text)| text.is_some()) {
-        let mut rows = session.rows(if tidb { tidb_ids(table) } else { innodb_ids(table, step.repeat) }).await?;
+    for query in queries {
+        let mut rows = session.rows(query).await?;
         if rows.is_empty() {
             return Ok(None);
         }
         rows.sort();
         ids.extend(rows.into_iter().flatten());
     }
-    let server = if tidb { None } else { session.value("SELECT @@server_uuid").await? };
-    let ids = digest(ids.iter().map(String::as_str));
-    Ok(Some(Storage { server: server.unwrap_or_default(), ids }))
+    Ok(Some(digest(ids.iter().map(String::as_str))))
 }
 
 fn tidb_ids(table: &TableName) -> String {
@@ -145,6 +149,17 @@ fn tidb_ids(table: &TableName) -> String {
     )
 }
 
+/// Takes no lock and no privilege, but needs MySQL 8 and a file for each table.
+fn tablespace_ids(table: &TableName) -> String {
+    let name = quote::string(&format!("{}/{}", table.schema, table.table));
+    let name = format!("CAST(IF(@@lower_case_table_names,LOWER({name}),{name}) AS BINARY)");
+    format!(
+        "SELECT NAME,SPACE FROM information_schema.INNODB_TABLESPACES_BRIEF \
+         WHERE CAST(NAME AS BINARY)={name} OR LOCATE(CONCAT({name},'#p#'),CAST(NAME AS BINARY))=1"
+    )
+}
+
+/// Needs the PROCESS privilege. InnoDB makes this list only once it can lock each table, so any DDL delays it.
 fn innodb_ids(table: &TableName, repeat: Repeat) -> String {
     let hint = if repeat == Repeat::Harmless { "/*+ SET_VAR(lock_wait_timeout=1) */ " } else { "" };
     let name = quote::string(&format!("{}/{}", file_name(&table.schema), file_name(&table.table)));
