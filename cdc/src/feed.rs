@@ -174,7 +174,23 @@ impl Feed {
     }
 
     async fn serve_term(&self, node: &Node, sink: Arc<dyn Sink>, stop: &CancellationToken) -> Result<()> {
-        let outcome = self.replicate(node, sink.clone(), stop).await;
+        let mut outcome = self.replicate(node, sink.clone(), stop).await;
+        // The dispatchers have gone before the last checkpoint was saved, and consumers wait for it.
+        if outcome.is_ok() && (self.is_finished() || self.checkpoint() > self.start) {
+            let given_up = async {
+                stop.cancelled().await;
+                sleep(CLOSE_TIMEOUT).await;
+            };
+            let written = tokio::select! {
+                written = sink.write_checkpoint(self.checkpoint()) => written,
+                () = given_up => Err(Error::unavailable("the sink does not answer")),
+            };
+            match written {
+                Err(error) if !stop.is_cancelled() => outcome = Err(error),
+                Err(error) => tracing::warn!(changefeed = %self.changefeed.id, %error, "the sink lacks the last checkpoint"),
+                Ok(()) => {}
+            }
+        }
         if timeout(CLOSE_TIMEOUT, sink.close()).await.is_err() {
             tracing::warn!(changefeed = %self.changefeed.id, "the sink did not close in time");
         }
