@@ -187,7 +187,9 @@ impl Feed {
             };
             match written {
                 Err(error) if !stop.is_cancelled() => outcome = Err(error),
-                Err(error) => tracing::warn!(changefeed = %self.changefeed.id, %error, "the sink lacks the last checkpoint"),
+                Err(error) => {
+                    tracing::warn!(changefeed = %self.changefeed.id, %error, "the sink lacks the last checkpoint")
+                }
                 Ok(()) => {}
             }
         }

@@ -96,7 +96,13 @@ impl SinkConfig {
             #[cfg(feature = "kafka")]
             "kafka" | "kafka+ssl" => {
                 let brokers = brokers.ok_or_else(|| Error::invalid("the sink URI names no broker"))?;
-                Kind::Kafka(Box::new(crate::kafka::KafkaConfig::parse(&url, brokers, &mut params, settings, atomicity)?))
+                Kind::Kafka(Box::new(crate::kafka::KafkaConfig::parse(
+                    &url,
+                    brokers,
+                    &mut params,
+                    settings,
+                    atomicity,
+                )?))
             }
             #[cfg(feature = "storage")]
             "file" | "s3" | "gcs" | "gs" | "azblob" | "azure" | "noop" => {
@@ -110,7 +116,9 @@ impl SinkConfig {
             }
         };
         let unknown_params = params.into_unread();
-        let has_table_rules = !settings.dispatchers.is_empty() || !settings.column_selectors.is_empty() || settings.delete_only_output_handle_key_columns == Some(true);
+        let has_table_rules = !settings.dispatchers.is_empty()
+            || !settings.column_selectors.is_empty()
+            || settings.delete_only_output_handle_key_columns == Some(true);
         let masked_uri = uri::masked(&url, brokers);
         Ok(Self { masked_uri, atomicity, has_table_rules, unknown_params, kind })
     }

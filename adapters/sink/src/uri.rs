@@ -18,7 +18,9 @@ pub(crate) fn parse(text: &str) -> Result<Url> {
     if takes_no_user && url.fragment().is_some() {
         return Err(Error::invalid("the sink URI is malformed: write `#` as %23"));
     }
-    if url.scheme() != "file" && (if takes_no_user { url.path() } else { &url[url::Position::BeforePath..] }).contains('@') {
+    if url.scheme() != "file"
+        && (if takes_no_user { url.path() } else { &url[url::Position::BeforePath..] }).contains('@')
+    {
         return Err(Error::invalid(
             "the sink URI is malformed: write it as scheme://user:password@host:port/, and \
              percent-encode `/`, `?` and `#` in the password and `@` after the host",

@@ -30,8 +30,9 @@ impl Admin {
     }
 
     /// The `max.message.bytes` of each topic. `None` where the user may not read it.
-    pub(super) async fn size_limits(&self, topics: impl Iterator<Item = &str>) -> Result<Vec<Option<usize>>> {
-        let (topics, mut limits) = (topics.map(ResourceSpecifier::Topic).collect::<Vec<_>>(), Vec::new());
+    pub(super) async fn size_limits(&self, topics: &[&str]) -> Result<Vec<Option<usize>>> {
+        let (topics, mut limits) =
+            (topics.iter().copied().map(ResourceSpecifier::Topic).collect::<Vec<_>>(), Vec::new());
         for chunk in topics.chunks(CHUNK) {
             let mut found = self.numbers(chunk, "max.message.bytes").await?;
             if found.contains(&None) {
@@ -57,8 +58,9 @@ impl Admin {
     pub(super) async fn create(&self, topics: &[&str], partitions: u32, replicas: i32) -> Result<()> {
         for chunk in topics.chunks(CHUNK) {
             let new = |name| NewTopic::new(name, partitions as i32, TopicReplication::Fixed(replicas));
-            let created = self.client.create_topics(&chunk.iter().copied().map(new).collect::<Vec<_>>(), &self.options());
-            for result in created.await.map_err(|it| Error::unavailable(it).context("cannot create a topic"))? {
+            let new: Vec<_> = chunk.iter().copied().map(new).collect();
+            let created = self.client.create_topics(&new, &self.options()).await;
+            for result in created.map_err(|error| Error::unavailable(error).context("cannot create a topic"))? {
                 match result {
                     Ok(topic) => tracing::info!(topic, partitions, replicas, "created a Kafka topic"),
                     Err((_, Code::TopicAlreadyExists)) => {}

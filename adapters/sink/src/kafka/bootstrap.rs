@@ -80,7 +80,10 @@ mod tests {
         let mut schedule = BootstrapOptions::new(&SinkSettings::default(), true).schedule(start).unwrap();
         assert!(!schedule.before_rows(9_999, at(1)) && !schedule.take_turn(at(5)));
         assert!(!schedule.before_rows(1, at(6)) && schedule.take_turn(at(10)));
-        assert_eq!([129, 130, 135, 1806, 2000].map(|time| schedule.take_turn(at(time))), [false, true, false, true, false]);
+        assert_eq!(
+            [129, 130, 135, 1806, 2000].map(|time| schedule.take_turn(at(time))),
+            [false, true, false, true, false]
+        );
         assert!(schedule.before_rows(1, at(2001)) && !schedule.take_turn(at(2005)));
     }
 

@@ -94,7 +94,7 @@ impl KafkaConfig {
             bootstrap: BootstrapOptions::new(settings, protocol == Protocol::Simple),
             splits_updates: file.output_raw_change_event != Some(true),
             deletes_show_only_keys: settings.delete_only_output_handle_key_columns == Some(true)
- && matches!(protocol, Protocol::CanalJson | Protocol::Open),
+                && matches!(protocol, Protocol::CanalJson | Protocol::Open),
             codec,
         })
     }

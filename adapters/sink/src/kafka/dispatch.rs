@@ -31,7 +31,8 @@ struct Rule {
 impl Dispatch {
     /// Checks the rules in `settings`. A table that none gives a topic goes to `default_topic`.
     pub fn parse(default_topic: &str, protocol: Protocol, settings: &SinkSettings) -> Result<Self> {
-        if !is_literal(default_topic) || matches!(default_topic, "" | "." | "..") || default_topic.len() > LONGEST_TOPIC {
+        if !is_literal(default_topic) || matches!(default_topic, "" | "." | "..") || default_topic.len() > LONGEST_TOPIC
+        {
             return Err(invalid(format_args!(
                 "the sink URI needs a topic as its path, of up to {LONGEST_TOPIC} letters, digits, `.`, `_` and `-`"
             )));

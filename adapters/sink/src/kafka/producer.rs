@@ -9,9 +9,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::metadata::Metadata;
+use rdkafka::metadata::MetadataTopic;
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer as _, ProducerContext, PurgeConfig, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext, Message as _};
+use rustc_hash::FxHashMap;
 use tiderace_common::{ChangefeedId, Error, Result};
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
@@ -86,7 +87,9 @@ impl Pending {
         };
         match timeout(limit, ended).await {
             Ok(()) => health.check(),
-            Err(_) => Err(health.fail(health.unavailable(format_args!("Kafka has acknowledged nothing for {limit:?}")))),
+            Err(_) => {
+                Err(health.fail(health.unavailable(format_args!("Kafka has acknowledged nothing for {limit:?}"))))
+            }
         }
     }
 }
@@ -146,6 +149,13 @@ fn no_idempotence() -> Error {
     Error::invalid("the Kafka user may not write idempotently; grant IdempotentWrite, or set enable-idempotence=false")
 }
 
+pub(super) struct Metadata {
+    /// The id of any broker.
+    pub(super) broker: Option<i32>,
+    /// How many each topic has.
+    pub(super) partitions: FxHashMap<String, Result<u32, Code>>,
+}
+
 pub(super) struct Producer {
     client: ThreadedProducer<Context>,
     health: Arc<Health>,
@@ -193,8 +203,16 @@ impl Producer {
     /// Describes `topic`, or every topic.
     pub(super) async fn metadata(self: &Arc<Self>, topic: Option<&str>, limit: Duration) -> Result<Metadata> {
         let (this, topic) = (self.clone(), topic.map(str::to_owned));
-        let fetched = tokio::task::spawn_blocking(move || this.client.client().fetch_metadata(topic.as_deref(), limit));
-        fetched.await.map_err(Error::unavailable)?.map_err(|_| self.health.unavailable("no Kafka broker answers"))
+        let fetched = tokio::task::spawn_blocking(move || {
+            let fetched = this.client.client().fetch_metadata(topic.as_deref(), limit).ok()?;
+            let entry = |topic: &MetadataTopic| {
+                let partitions = topic.error().map_or(Ok(topic.partitions().len() as u32), |error| Err(error.into()));
+                (topic.name().to_owned(), partitions)
+            };
+            let broker = fetched.brokers().first().map(|broker| broker.id());
+            Some(Metadata { broker, partitions: fetched.topics().iter().map(entry).collect() })
+        });
+        fetched.await.map_err(Error::unavailable)?.ok_or_else(|| self.health.unavailable("no Kafka broker answers"))
     }
 
     /// Forgets what has not been acknowledged, so that it cannot follow a successor's messages.

@@ -139,20 +139,22 @@ impl Topics {
         let only = if let [name] = names { Some(*name) } else { None };
         let main = self.main.upgrade().ok_or_else(|| Error::unavailable("the sink is closed"))?;
         let metadata = main.metadata(only, self.config.connection.read_timeout).await?;
-        let listed: FxHashMap<_, _> = metadata.topics().iter().map(|topic| (topic.name(), topic)).collect();
-        let (mut found, mut absent) = (Vec::new(), Vec::new());
+        let (mut found, mut counts, mut absent) = (Vec::new(), Vec::new(), Vec::new());
         for &name in names {
-            match listed.get(name).map(|topic| (topic.error().map(Code::from), topic.partitions().len() as u32)) {
-                None | Some((Some(Code::UnknownTopicOrPartition), _)) => absent.push(name),
-                Some((None, partitions @ 1..)) => found.push((name, partitions)),
-                Some((Some(code @ (Code::TopicAuthorizationFailed | Code::InvalidTopic)), _)) => {
+            match metadata.partitions.get(name) {
+                None | Some(Err(Code::UnknownTopicOrPartition)) => absent.push(name),
+                Some(Ok(partitions @ 1..)) => {
+                    found.push(name);
+                    counts.push(*partitions);
+                }
+                Some(Err(code @ (Code::TopicAuthorizationFailed | Code::InvalidTopic))) => {
                     return Err(invalid(format_args!("cannot use the topic {name}: {code}")));
                 }
                 Some(_) => return Err(Error::unavailable(format_args!("the topic {name} has no leader yet"))),
             }
         }
-        let limits = admin.size_limits(found.iter().map(|(name, _)| *name)).await?;
-        for ((name, partitions), limit) in found.into_iter().zip(limits) {
+        let limits = admin.size_limits(&found).await?;
+        for ((name, partitions), limit) in found.into_iter().zip(counts).zip(limits) {
             let topic = self.topic(name, partitions, limit)?;
             self.known.lock().insert(name.to_owned(), Arc::new(topic));
         }
@@ -161,7 +163,7 @@ impl Topics {
         if !options.are_created {
             return Err(invalid(format_args!("the topic {first} does not exist, and auto-create-topic is false")));
         }
-        if let Some(broker) = metadata.brokers().first().map(|it| it.id()).filter(|_| self.config.producing.acks == -1) {
+        if let Some(broker) = metadata.broker.filter(|_| self.config.producing.acks == -1) {
             admin.check_replicas(broker, options.replicas).await?;
         }
         let like_default = || self.cached(self.config.dispatch.default_topic()).map(|topic| topic.partitions);
@@ -171,7 +173,8 @@ impl Topics {
     }
 
     fn topic(&self, name: &str, mut partitions: u32, limit: Option<usize>) -> Result<Topic> {
-        if let Some(wanted) = self.config.new_topics.partitions.filter(|_| name == self.config.dispatch.default_topic()) {
+        if let Some(wanted) = self.config.new_topics.partitions.filter(|_| name == self.config.dispatch.default_topic())
+        {
             if wanted > partitions {
                 return Err(invalid(format_args!("partition-num is {wanted}, but the topic {name} has {partitions}")));
             }

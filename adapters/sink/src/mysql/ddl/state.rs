@@ -75,8 +75,10 @@ impl State {
             (Some(before), Some(now)) if before.server == now.server => Outcome::Applied,
             _ if repeat != Repeat::Undoes => Outcome::NotApplied,
             (Some(_), Some(_)) => Outcome::Unknown("another server has taken the downstream's place"),
-            _ => Outcome::Unknown("the ids of its tables cannot be read, which takes InnoDB, and a file for each table on MySQL 8 or the \
-                 PROCESS privilege"),
+            _ => Outcome::Unknown(
+                "the ids of its tables cannot be read, which takes InnoDB, and a file for each table on MySQL 8 or the \
+                 PROCESS privilege",
+            ),
         }
     }
 }
