@@ -93,7 +93,7 @@ impl Method {
 pub(super) enum Overflow {
     Fail,
     HandleOnly,
-    ClaimCheck { bucket: BucketConfig, is_raw: bool },
+    ClaimCheck { bucket: Box<BucketConfig>, is_raw: bool },
 }
 
 impl Overflow {
@@ -109,7 +109,7 @@ impl Overflow {
                     return Err(invalid("claim-check-raw-value would lose the key, which the open protocol needs"));
                 }
                 let bucket = BucketConfig::parse(uri).map_err(|error| error.context("claim-check-storage-uri"))?;
-                Self::ClaimCheck { bucket, is_raw: settings.claim_check_raw_value }
+                Self::ClaimCheck { bucket: Box::new(bucket), is_raw: settings.claim_check_raw_value }
             }
             _ => {
                 return Err(invalid(format_args!(

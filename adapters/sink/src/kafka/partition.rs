@@ -158,14 +158,14 @@ mod tests {
         PartitionRule::Columns(names.iter().map(ToString::to_string).collect())
     }
 
-    const ROW: &str = "-7|Key |b|1e21|2020-01-01 23:00:00|0";
+    const ROW: &str = "7|Key |b|1e21|2020-01-01 23:00:00|0";
 
     #[test]
     fn hash_covers_the_upstream_name_and_each_column_with_its_text() {
         let insert = format!("4321 +{ROW}");
         assert_eq!(partition(PartitionRule::Table, &insert), expected(&["dt"]));
         assert_eq!(partition(PartitionRule::CommitTs, &insert), Ok(321));
-        assert_eq!(partition(PartitionRule::Index(None), &insert), expected(&["dt", "Id-7"]));
+        assert_eq!(partition(PartitionRule::Index(None), &insert), expected(&["dt", "Id7"]));
         assert_eq!(partition(PartitionRule::Index(Some("BY_U".into())), &insert), expected(&["dt", "uKey "]));
         let texts = ["dt", "e2", "f1000000000000000000000", "at2020-01-02 01:00:00", "y0"];
         assert_eq!(partition(columns(&["y", "AT", "f", "e"]), &insert), expected(&texts));
@@ -173,7 +173,7 @@ mod tests {
 
     #[test]
     fn new_image_counts_unless_the_row_is_deleted_and_null_counts_for_nothing() {
-        let cleared = "-7|NULL|NULL|NULL|NULL|NULL";
+        let cleared = "7|NULL|NULL|NULL|NULL|NULL";
         assert_eq!(partition(columns(&["e"]), &format!("1 {ROW}>{cleared}")), expected(&["dt"]));
         assert_eq!(partition(columns(&["e"]), &format!("1 -{ROW}")), expected(&["dt", "e2"]));
     }

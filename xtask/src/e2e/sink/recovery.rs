@@ -120,7 +120,7 @@ pub(super) async fn rows_change_places_while_another_table_is_altered(rig: &mut 
 }
 
 /// A sink whose user lacks the PROCESS privilege.
-async fn blind_sink(rig: &Rig<'_>) -> Result<Arc<dyn Sink>> {
+async fn blind_sink(rig: &mut Rig<'_>) -> Result<Arc<dyn Sink>> {
     rig.run("CREATE USER IF NOT EXISTS blind; GRANT ALL ON d.* TO blind; GRANT ALL ON tidb_cdc.* TO blind").await?;
     Ok(open(&format!("mysql://blind@127.0.0.1:{}/", rig.proxy.port), context()?).await?)
 }
