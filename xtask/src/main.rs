@@ -33,6 +33,8 @@ enum Task {
     Plot(bench::plot::Args),
     /// Check the layering of the crates and the text of tracked files.
     Tidy,
+    /// Lint and type-check the Python and the Java.
+    Lint,
 }
 
 impl Task {
@@ -44,6 +46,7 @@ impl Task {
             Self::Bench(args) => bench::run(args).await,
             Self::Plot(args) => bench::plot::run(&args),
             Self::Tidy => tidy::run(report).await,
+            Self::Lint => tidy::languages::run(report).await,
         }
     }
 }

@@ -41,6 +41,15 @@ pub(super) fn ratio(above: &Value, below: &Value, field: &str) -> f64 {
     number(&above[field]) / number(&below[field])
 }
 
+pub(super) fn rates(rows: u64, seconds: f64, cpu_seconds: f64) -> Value {
+    json!({
+        "seconds": seconds,
+        "cpu_seconds": cpu_seconds,
+        "rows_per_second": rows as f64 / seconds,
+        "rows_per_cpu_second": rows as f64 / cpu_seconds,
+    })
+}
+
 /// The highest of `figures`, if none is missing.
 pub(super) fn highest(figures: impl IntoIterator<Item = f64>) -> f64 {
     quantile(figures, 1.0)

@@ -1,9 +1,11 @@
 //! Benchmarks of the whole system. `docs/performance.md` gives the method of each.
 
+mod backlog;
 mod cdc;
 mod ddl;
 mod fanout;
 mod figures;
+pub(crate) mod kafka;
 mod latency;
 mod memory;
 mod mysql;
@@ -37,6 +39,8 @@ enum Name {
     Pipeline,
     /// Transactions per second into MySQL, against MySQL's own replica.
     Mysql,
+    /// Rows per CPU-second into Kafka, against Debezium's embedded engine and a bare producer.
+    Kafka,
     /// Memory, start-up time, idle CPU and lag with a million tables.
     Tables,
     /// The delay that is added to a row, and to the checkpoint.
@@ -72,7 +76,7 @@ pub(crate) struct Args {
     /// Leave out the criterion benches.
     #[arg(long, conflicts_with = "name")]
     no_criterion: bool,
-    /// Use the `cdc` and `testbed` in this directory instead of building them for release.
+    /// Use the `cdc`, `testbed` and `kafka_probe` in this directory instead of building them for release.
     #[arg(long, value_name = "DIR")]
     bin_dir: Option<PathBuf>,
 }
@@ -113,6 +117,7 @@ impl Bench {
             Name::Memory => memory::run(self).await,
             Name::Pipeline => pipeline::run(self).await,
             Name::Mysql => mysql::run(self).await,
+            Name::Kafka => kafka::run(self).await,
             Name::Tables => tables::run(self).await,
             Name::Latency => latency::run(self).await,
             Name::Fanout => fanout::run(self).await,

@@ -1,25 +1,19 @@
 //! A backlog of sysbench transactions into MySQL, against MySQL's own replica.
 
 use std::path::Path;
-use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
-use super::cdc::written;
+use super::backlog::{Backlog, Position, contents};
 use super::figures::{Series, ratio};
-use super::talker::Talker;
 use super::{Bench, WAIT_LIMIT};
-use crate::e2e::mysql::{Mysql, Options, Server};
-use crate::e2e::process::{Deadline, Process, find_program};
+use crate::e2e::mysql::{Options, Server};
+use crate::e2e::process::Deadline;
 
-const TRANSACTIONS: u64 = 50_000;
-const TABLES: u64 = 4;
-const TABLE_ROWS: u64 = 100_000;
 /// The same for both sides. A sync at each commit would cost the replica far more than `cdc`, so there is none. Nor
 /// does the replica keep the order of commits, which `cdc` does not keep between tables.
 const TARGET_FLAGS: [&str; 8] = [
@@ -33,24 +27,6 @@ const TARGET_FLAGS: [&str; 8] = [
     "--replica-checkpoint-period=50",
     "--sync-relay-log=0",
 ];
-
-/// The name of a binlog file and an offset in it.
-type Position = (String, u64);
-
-/// The same transactions in the source's binlog and in the testbed.
-struct Backlog {
-    transactions: u64,
-    /// Servers that start with the tables as they were before it.
-    before: Mysql,
-    source: Server,
-    binlog: [Position; 2],
-    pd_url: String,
-    timestamps: [u64; 2],
-    contents: Vec<(u64, u64)>,
-    _testbed: Talker,
-    _shadow: Server,
-    dir: TempDir,
-}
 
 pub(super) async fn run(bench: &Bench) -> Result<Value> {
     ensure!(bench.args.only.is_none(), "it has no variants");
@@ -71,49 +47,6 @@ pub(super) async fn run(bench: &Bench) -> Result<Value> {
 }
 
 impl Backlog {
-    async fn prepare(bench: &Bench) -> Result<Self> {
-        let (dir, mysql) = (TempDir::with_prefix("tiderace-bench-")?, Mysql::prepare().await?);
-        let flags = vec!["--innodb-buffer-pool-size=512M".to_owned(), "--innodb-redo-log-capacity=256M".to_owned()];
-        let (mut source, shadow) = tokio::try_join!(
-            mysql.start("source", Options { binlog: true, flags: flags.clone(), ..Options::default() }),
-            mysql.start("shadow", Options { flags, ..Options::default() }),
-        )?;
-        let (port, transactions) = (source.port(), bench.scaled(TRANSACTIONS));
-        let sysbench = async |arguments: &[&str]| {
-            let mut command = Command::new(find_program("sysbench").context("sysbench is not installed")?);
-            command.args(["oltp_write_only", "--mysql-host=127.0.0.1", "--mysql-user=root", "--rand-type=uniform"]);
-            command.args([format!("--mysql-port={port}"), format!("--tables={TABLES}"), "--threads=4".into()]);
-            command.arg(format!("--table-size={}", bench.scaled(TABLE_ROWS).max(100))).args(arguments);
-            Process::spawn("sysbench", &mut command, &dir.path().join("sysbench.log"))?.succeed_within(WAIT_LIMIT).await
-        };
-
-        source.connect().await?.query_drop("CREATE DATABASE sbtest").await?;
-        sysbench(&["prepare"]).await?;
-        let before = source.snapshot().await?;
-        let mut command = Command::new(&bench.binaries.testbed);
-        command.args(["serve", "--addr=127.0.0.1:0", "--resolved-ts-interval=100ms"]);
-        command.args(["--follow", &source.url(), "--shadow", &shadow.url()]);
-        let mut testbed = Talker::spawn("testbed", command, dir.path())?;
-        let pd_url = testbed.hear("ready").await?;
-
-        let mut conn = source.connect().await?;
-        let (first, start_ts) = follow(&mut conn, &mut testbed).await?;
-        sysbench(&["--time=0", &format!("--events={transactions}"), "run"]).await?;
-        let (last, target_ts) = follow(&mut conn, &mut testbed).await?;
-        Ok(Self {
-            contents: contents(&mut conn).await?,
-            binlog: [first, last],
-            timestamps: [start_ts, target_ts],
-            _testbed: testbed,
-            _shadow: shadow,
-            transactions,
-            before,
-            source,
-            pd_url,
-            dir,
-        })
-    }
-
     /// A server with the tables as they were, all in its buffer pool.
     async fn target(&self) -> Result<(Server, Conn)> {
         let options = Options { flags: TARGET_FLAGS.map(String::from).into(), ..Options::default() };
@@ -143,17 +76,9 @@ impl Backlog {
 
     async fn cdc(&self, binary: &Path) -> Result<Value> {
         let (server, mut conn) = self.target().await?;
-        let (dir, [start_ts, target_ts]) = (TempDir::new_in(&self.dir)?, self.timestamps);
-        let mut command = Command::new(binary);
-        command.args(["run", "--tz=UTC", "--pd", &self.pd_url, "--sink-uri", &server.url()]);
-        command.args([format!("--start-ts={start_ts}"), format!("--target-ts={target_ts}")]);
-        command.args(["--checkpoint-interval=50ms", "--data-dir"]).arg(dir.path().join("data"));
-        let log = dir.path().join("cdc.log");
-
         let (changed_before, began) = (rows_changed(&mut conn).await?, Instant::now());
-        Process::spawn("cdc", &mut command, &log)?.succeed_within(WAIT_LIMIT).await?;
+        let changes = self.replicate(binary, &server.url()).await?;
         let (mut run, changed) = self.confirm(&mut conn, began, changed_before).await?;
-        let changes: u64 = written(&log, "rows")?.iter().sum();
         (run["row_changes"], run["folded_share"]) = (changes.into(), (1.0 - changed as f64 / changes as f64).into());
         Ok(run)
     }
@@ -166,14 +91,6 @@ impl Backlog {
         let rate = self.transactions as f64 / seconds;
         Ok((json!({"seconds": seconds, "transactions_per_second": rate, "rows_changed": changed}), changed))
     }
-}
-
-/// Waits until the testbed has all of the binlog. Returns its end, and a ts that covers it.
-async fn follow(source: &mut Conn, testbed: &mut Talker) -> Result<(Position, u64)> {
-    let status: Row = source.query_first("SHOW BINARY LOG STATUS").await?.context("the source has no binlog")?;
-    let end: Position = status.get(0).zip(status.get(1)).context("malformed binlog status")?;
-    let ts = testbed.hear(&format!("followed {} {} ", end.0, end.1)).await?.parse()?;
-    Ok((end, ts))
 }
 
 async fn wait_for_replica(conn: &mut Conn, [file, offset]: [&str; 2], end: &Position) -> Result<()> {
@@ -189,18 +106,6 @@ async fn wait_for_replica(conn: &mut Conn, [file, offset]: [&str; 2], end: &Posi
         }
         deadline.tick(|| format!("{offset} to reach {end:?}")).await?;
     }
-}
-
-/// Each table's rows by its secondary index, and their checksum. Reading them also warms the buffer pool.
-async fn contents(conn: &mut Conn) -> Result<Vec<(u64, u64)>> {
-    let mut contents = Vec::new();
-    for table in 1..=TABLES {
-        let count = conn.query_first(format!("SELECT COUNT(k) FROM sbtest.sbtest{table} FORCE INDEX (k_{table})"));
-        let count = count.await?;
-        let checksum: Option<(String, u64)> = conn.query_first(format!("CHECKSUM TABLE sbtest.sbtest{table}")).await?;
-        contents.push(count.zip(checksum.map(|(_, checksum)| checksum)).context("a table cannot be read")?);
-    }
-    Ok(contents)
 }
 
 async fn rows_changed(conn: &mut Conn) -> Result<u64> {

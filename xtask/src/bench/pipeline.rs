@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tiderace_testbed::trace::Trace;
 
 use super::cdc::{Cdc, Output, Setup};
-use super::figures::{Series, number, quantile, ratio};
+use super::figures::{Series, number, quantile, rates, ratio};
 use super::stage::Stage;
 use super::{Bench, usage};
 
@@ -75,13 +75,4 @@ async fn product(stage: &mut Stage<'_>, setup: Setup) -> Result<Value> {
     let mut run = rates(stage.trace.rows, cost.seconds, cost.cpu_seconds);
     (run["startup_cpu_seconds"], run["peak_mib"]) = (cost.startup_cpu_seconds.into(), cost.peak_mib.into());
     Ok(run)
-}
-
-fn rates(rows: u64, seconds: f64, cpu_seconds: f64) -> Value {
-    json!({
-        "seconds": seconds,
-        "cpu_seconds": cpu_seconds,
-        "rows_per_second": rows as f64 / seconds,
-        "rows_per_cpu_second": rows as f64 / cpu_seconds,
-    })
 }

@@ -1,4 +1,4 @@
-//! A `testbed` command, and the lines by which it says how far it is.
+//! A program, and the lines by which it says how far it is.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};

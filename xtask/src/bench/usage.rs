@@ -15,9 +15,19 @@ const TICKS_PER_SECOND: f64 = 100.0;
 
 /// User and system time of all its threads, past and present.
 pub(super) fn cpu_seconds(process: &Process) -> Result<f64> {
-    let stat = fs::read_to_string(format!("/proc/{}/stat", process.id()))?;
+    ticks_in_seconds(&process.id().to_string(), 11)
+}
+
+/// The same of all our children that have ended and been waited for.
+pub(super) fn children_cpu_seconds() -> Result<f64> {
+    ticks_in_seconds("self", 13)
+}
+
+/// Adds up two fields of a `stat` file. `field` counts from the one after the name.
+fn ticks_in_seconds(pid: &str, field: usize) -> Result<f64> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
     let (_, after_name) = stat.rsplit_once(')').context("malformed /proc/PID/stat")?;
-    let ticks: Result<f64, _> = after_name.split_whitespace().skip(11).take(2).map(str::parse::<f64>).sum();
+    let ticks: Result<f64, _> = after_name.split_whitespace().skip(field).take(2).map(str::parse::<f64>).sum();
     Ok(ticks? / TICKS_PER_SECOND)
 }
 

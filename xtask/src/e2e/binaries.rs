@@ -22,10 +22,15 @@ impl Binaries {
         Ok(Self { cdc: find("cdc")?, testbed: find("testbed")? })
     }
 
-    /// Builds both, and takes cargo's word for where they are.
+    /// Only `bench kafka` needs it.
+    pub(crate) fn kafka_probe(&self) -> PathBuf {
+        self.cdc.with_file_name("kafka_probe")
+    }
+
+    /// Builds them, and takes cargo's word for where they are.
     pub(crate) async fn build(release: bool) -> Result<Self> {
         let mut cargo = workspace::cargo();
-        cargo.args(["build", "--workspace", "--bin=cdc", "--bin=testbed"]);
+        cargo.args(["build", "--workspace", "--bin=cdc", "--bin=testbed", "--bin=kafka_probe"]);
         let executable = build(cargo.args(release.then_some("--release"))).await?;
         Self::in_dir(executable.parent().context("the executable has no directory")?)
     }

@@ -1,6 +1,7 @@
 //! Rules of the repository that the compiler cannot check. Each rule is a function from data to a
 //! list of violations.
 
+pub(crate) mod languages;
 mod packages;
 mod sources;
 

@@ -1,0 +1,127 @@
+//! sysbench transactions that wait both in MySQL's binlog and in the testbed.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, Row};
+use tempfile::TempDir;
+
+use super::cdc::written;
+use super::talker::Talker;
+use super::{Bench, WAIT_LIMIT};
+use crate::e2e::mysql::{Mysql, Options, Server};
+use crate::e2e::process::{Process, find_program};
+
+const TRANSACTIONS: u64 = 50_000;
+const TABLES: u64 = 4;
+const TABLE_ROWS: u64 = 100_000;
+
+/// The name of a binlog file and an offset in it.
+pub(super) type Position = (String, u64);
+
+/// The same transactions in the source's binlog and in the testbed.
+pub(super) struct Backlog {
+    pub(super) transactions: u64,
+    /// Servers that start with the tables as they were before it.
+    pub(super) before: Mysql,
+    pub(super) source: Server,
+    pub(super) binlog: [Position; 2],
+    pd_url: String,
+    timestamps: [u64; 2],
+    pub(super) contents: Vec<(u64, u64)>,
+    /// What it adds to the sum of the CRC-32 of `table,id,k,c,pad` over all rows.
+    pub(super) checksum_change: i64,
+    _testbed: Talker,
+    _shadow: Server,
+    pub(super) dir: TempDir,
+}
+
+impl Backlog {
+    pub(super) async fn prepare(bench: &Bench) -> Result<Self> {
+        let (dir, mysql) = (TempDir::with_prefix("tiderace-bench-")?, Mysql::prepare().await?);
+        let flags = vec!["--innodb-buffer-pool-size=512M".to_owned(), "--innodb-redo-log-capacity=256M".to_owned()];
+        let (mut source, shadow) = tokio::try_join!(
+            mysql.start("source", Options { binlog: true, flags: flags.clone(), ..Options::default() }),
+            mysql.start("shadow", Options { flags, ..Options::default() }),
+        )?;
+        let (port, transactions) = (source.port(), bench.scaled(TRANSACTIONS));
+        let sysbench = async |arguments: &[&str]| {
+            let mut command = Command::new(find_program("sysbench").context("sysbench is not installed")?);
+            command.args(["oltp_write_only", "--mysql-host=127.0.0.1", "--mysql-user=root", "--rand-type=uniform"]);
+            command.args([format!("--mysql-port={port}"), format!("--tables={TABLES}"), "--threads=4".into()]);
+            command.arg(format!("--table-size={}", bench.scaled(TABLE_ROWS).max(100))).args(arguments);
+            Process::spawn("sysbench", &mut command, &dir.path().join("sysbench.log"))?.succeed_within(WAIT_LIMIT).await
+        };
+
+        source.connect().await?.query_drop("CREATE DATABASE sbtest").await?;
+        sysbench(&["prepare"]).await?;
+        let before = source.snapshot().await?;
+        let mut command = Command::new(&bench.binaries.testbed);
+        command.args(["serve", "--addr=127.0.0.1:0", "--resolved-ts-interval=100ms"]);
+        command.args(["--follow", &source.url(), "--shadow", &shadow.url()]);
+        let mut testbed = Talker::spawn("testbed", command, dir.path())?;
+        let pd_url = testbed.hear("ready").await?;
+
+        let mut conn = source.connect().await?;
+        let (first, start_ts) = follow(&mut conn, &mut testbed).await?;
+        let checksum_before = checksum(&mut conn).await?;
+        sysbench(&["--time=0", &format!("--events={transactions}"), "run"]).await?;
+        let (last, target_ts) = follow(&mut conn, &mut testbed).await?;
+        Ok(Self {
+            contents: contents(&mut conn).await?,
+            checksum_change: checksum(&mut conn).await? - checksum_before,
+            binlog: [first, last],
+            timestamps: [start_ts, target_ts],
+            _testbed: testbed,
+            _shadow: shadow,
+            transactions,
+            before,
+            source,
+            pd_url,
+            dir,
+        })
+    }
+
+    /// Has a new `cdc run` write all of it and exit. Returns the number of row changes that it wrote.
+    pub(super) async fn replicate(&self, cdc: &Path, sink_uri: &str) -> Result<u64> {
+        let (dir, [start_ts, target_ts]) = (TempDir::new_in(&self.dir)?, self.timestamps);
+        let mut command = Command::new(cdc);
+        command.args(["run", "--tz=UTC", "--pd", &self.pd_url, "--sink-uri", sink_uri]);
+        command.args([format!("--start-ts={start_ts}"), format!("--target-ts={target_ts}")]);
+        command.args(["--checkpoint-interval=50ms", "--data-dir"]).arg(dir.path().join("data"));
+        let log = dir.path().join("cdc.log");
+        Process::spawn("cdc", &mut command, &log)?.succeed_within(WAIT_LIMIT).await?;
+        Ok(written(&log, "rows")?.iter().sum())
+    }
+}
+
+/// Waits until the testbed has all of the binlog. Returns its end, and a ts that covers it.
+async fn follow(source: &mut Conn, testbed: &mut Talker) -> Result<(Position, u64)> {
+    let status: Row = source.query_first("SHOW BINARY LOG STATUS").await?.context("the source has no binlog")?;
+    let end: Position = status.get(0).zip(status.get(1)).context("malformed binlog status")?;
+    let ts = testbed.hear(&format!("followed {} {} ", end.0, end.1)).await?.parse()?;
+    Ok((end, ts))
+}
+
+/// Each table's rows by its secondary index, and their checksum. Reading them also warms the buffer pool.
+pub(super) async fn contents(conn: &mut Conn) -> Result<Vec<(u64, u64)>> {
+    let mut contents = Vec::new();
+    for table in 1..=TABLES {
+        let count = conn.query_first(format!("SELECT COUNT(k) FROM sbtest.sbtest{table} FORCE INDEX (k_{table})"));
+        let count = count.await?;
+        let checksum: Option<(String, u64)> = conn.query_first(format!("CHECKSUM TABLE sbtest.sbtest{table}")).await?;
+        contents.push(count.zip(checksum.map(|(_, checksum)| checksum)).context("a table cannot be read")?);
+    }
+    Ok(contents)
+}
+
+async fn checksum(conn: &mut Conn) -> Result<i64> {
+    let mut sum = 0;
+    for table in (1..=TABLES).map(|number| format!("sbtest{number}")) {
+        let query = format!("SELECT SUM(CRC32(CONCAT_WS(',', '{table}', id, k, c, pad))) FROM sbtest.{table}");
+        sum += conn.query_first::<i64, _>(query).await?.context("a table cannot be read")?;
+    }
+    Ok(sum)
+}
