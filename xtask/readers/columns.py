@@ -12,6 +12,7 @@
 """
 
 import json
+import math
 import struct
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
@@ -26,9 +27,13 @@ TEXTS = frozenset({"char", "varchar", "tinytext", "text", "mediumtext", "longtex
 BINARIES = frozenset({"binary", "varbinary", "tinyblob", "blob", "mediumblob", "longblob"})
 
 
-def single(number: float) -> float:
-    """The nearest 32-bit float."""
-    return float(struct.unpack("f", struct.pack("f", number))[0])
+def single(number: float | str | Decimal) -> float:
+    """The nearest 32-bit float. Pass a number's text if there is one: going through a double rounds twice."""
+    double, exact = float(number), Decimal(number)
+    # Rounding to odd first makes the second rounding exact.
+    if Decimal(double) != exact and struct.pack(">d", double)[-1] % 2 == 0:
+        double = math.nextafter(double, math.inf if exact > Decimal(double) else -math.inf)
+    return float(struct.unpack("f", struct.pack("f", double))[0])
 
 
 def quote(identifier: str) -> str:
@@ -54,7 +59,7 @@ class Column:
             case kind if kind in INTEGERS | COUNTED:
                 return int(text)
             case "float":
-                return single(float(text))
+                return single(text)
             case "double":
                 return float(text)
             case "decimal":
@@ -62,7 +67,7 @@ class Column:
             case "json":
                 return json.dumps(json.loads(text), sort_keys=True, ensure_ascii=False)
             case "vector":
-                return json.dumps([single(number) for number in json.loads(text, parse_int=float)])
+                return json.dumps([single(number) for number in json.loads(text, parse_int=str, parse_float=str)])
             case "timestamp" if not text.startswith("0000"):
                 seconds, dot, fraction = text.partition(".")
                 instant = datetime.fromisoformat(seconds).replace(tzinfo=zone).astimezone(UTC)

@@ -79,8 +79,7 @@ class Session:
         return planted.check(output.protocol, self._target, self._source, output.arrivals)
 
 
-def main() -> None:
-    session = Session()
+def serve(session: object) -> None:
     for line in sys.stdin:
         method, arguments = json.loads(line)
         try:
@@ -93,4 +92,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    serve(Session())

@@ -11,6 +11,7 @@ use super::checkpoint::Checkpoint;
 use super::process::{Deadline, Process};
 
 const STOP_LIMIT: Duration = Duration::from_secs(90);
+const CLOUD_PREFIXES: [&str; 3] = ["AWS_", "AZURE_", "GOOGLE_"];
 /// The changefeed file, unless another is given.
 pub(crate) const EVERY_TABLE: &str = "force-replicate = true\n";
 
@@ -56,6 +57,13 @@ impl Cdc {
         let mut command = Command::new(&self.binary);
         command.arg("run").args(&self.arguments).args(["--checkpoint-interval", self.checkpoint_interval]);
         command.arg("--config").arg(self.dir.join("changefeed.toml")).arg("--data-dir").arg(self.dir.join("data"));
+        // Neither a developer's cloud account nor a proxy may be reached from a test.
+        for (name, _) in std::env::vars_os() {
+            if CLOUD_PREFIXES.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
+                command.env_remove(name);
+            }
+        }
+        command.envs(["no_proxy", "NO_PROXY"].map(|name| (name, "127.0.0.1,localhost")));
         self.logged_before = self.logged();
         self.process = Some(Process::spawn("cdc", &mut command, &self.log_file())?);
         Ok(())

@@ -57,8 +57,13 @@ impl Readers {
 
     /// Starts a reader, which serves one case after another.
     pub(crate) fn start(&self) -> Result<Reader> {
+        self.start_program("serve.py")
+    }
+
+    /// Starts a program that answers requests as the reader does.
+    pub(crate) fn start_program(&self, file: &str) -> Result<Reader> {
         let mut command = tokio::process::Command::from(self.python());
-        command.arg("serve.py").stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+        command.arg(file).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
         let mut child = command.spawn().context("cannot start the reader")?;
         let (requests, answers) = child.stdin.take().zip(child.stdout.take()).context("the reader has no pipes")?;
         Ok(Reader { _child: child, requests, answers: BufReader::new(answers).lines() })
@@ -73,7 +78,7 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    pub(super) async fn call<T: DeserializeOwned>(&mut self, method: &str, arguments: serde_json::Value) -> Result<T> {
+    pub(crate) async fn call<T: DeserializeOwned>(&mut self, method: &str, arguments: serde_json::Value) -> Result<T> {
         let exchange = async {
             self.requests.write_all(format!("{}\n", json!([method, arguments])).as_bytes()).await?;
             self.answers.next_line().await?.context("the reader has ended")
