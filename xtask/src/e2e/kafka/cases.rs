@@ -37,7 +37,7 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
         files.insert(0, (shared.readers.planted_case(), Check::PlantedFaults));
     }
     let mut cases = Vec::new();
-    for (tables, folder) in [(Tables::All, ""), (Tables::WithKey, "keyed/")] {
+    for (tables, folder) in [(Tables::All, ""), (Tables::WithKey, "keyed/"), (Tables::WithChecksums, "checksums/")] {
         let is_wanted = |protocol: &&Protocol| protocol.tables == tables && args.selects_protocol(protocol.name);
         let protocols: Vec<_> = PROTOCOLS.iter().filter(is_wanted).collect();
         for (file, check) in files.iter().filter(|_| !protocols.is_empty()).cloned() {

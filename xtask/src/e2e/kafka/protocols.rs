@@ -16,11 +16,50 @@ pub(super) enum Tables {
     All,
     /// For a protocol that refuses `force-replicate`.
     WithKey,
+    /// The same, with `integrity-check-level = "correctness"`.
+    WithChecksums,
 }
 
-pub(super) const PROTOCOLS: &[Protocol] = &[Protocol {
-    name: "canal-json",
-    parameters: "protocol=canal-json&enable-tidb-extension=true",
-    decoder: "canal_json",
-    tables: Tables::All,
-}];
+pub(super) const PROTOCOLS: &[Protocol] = &[
+    Protocol {
+        name: "canal-json",
+        parameters: "protocol=canal-json&enable-tidb-extension=true",
+        decoder: "canal_json",
+        tables: Tables::All,
+    },
+    Protocol {
+        name: "debezium",
+        parameters: "protocol=debezium&enable-tidb-extension=true",
+        decoder: "debezium",
+        tables: Tables::All,
+    },
+    Protocol {
+        name: "debezium-exact",
+        parameters: "protocol=debezium&enable-tidb-extension=true&debezium-decimal-handling-mode=precise&\
+                     debezium-bigint-unsigned-handling-mode=precise&debezium-binary-handling-mode=bytes&\
+                     debezium-time-precision-mode=string",
+        decoder: "debezium",
+        tables: Tables::All,
+    },
+    Protocol {
+        name: "debezium-avro",
+        parameters: "protocol=debezium-avro&schema-registry={registry}&enable-tidb-extension=true&\
+                     avro-enable-watermark=true&avro-bigint-unsigned-handling-mode=string",
+        decoder: "debezium_avro",
+        tables: Tables::WithKey,
+    },
+    Protocol {
+        name: "avro",
+        parameters: "protocol=avro&schema-registry={registry}&enable-tidb-extension=true&avro-enable-watermark=true",
+        decoder: "flat_avro",
+        tables: Tables::WithKey,
+    },
+    Protocol {
+        name: "avro-checksums",
+        parameters: "protocol=avro&schema-registry={registry}&enable-tidb-extension=true&avro-enable-watermark=true&\
+                     avro-include-before-value=true&avro-decimal-handling-mode=string&\
+                     avro-bigint-unsigned-handling-mode=string",
+        decoder: "flat_avro",
+        tables: Tables::WithChecksums,
+    },
+];

@@ -99,8 +99,13 @@ impl Destination for Topics<'_> {
     }
 
     fn settings(&self) -> String {
-        let needs_keys = self.plan.protocols.iter().any(|protocol| protocol.tables == Tables::WithKey);
-        let tables = if needs_keys { "ignore-ineligible-table = true\n" } else { EVERY_TABLE };
+        let tables = match self.plan.protocols.first().map(|protocol| protocol.tables) {
+            Some(Tables::WithKey) => "ignore-ineligible-table = true\n",
+            Some(Tables::WithChecksums) => {
+                "ignore-ineligible-table = true\nintegrity.integrity-check-level = 'correctness'\n"
+            }
+            _ => EVERY_TABLE,
+        };
         format!("{tables}[[sink.dispatchers]]\nmatcher = ['*.*']\npartition = '{}'\n", self.plan.dispatcher)
     }
 
