@@ -4,7 +4,7 @@ USE `odd ``db``; --`;
 
 CREATE TABLE `select` (
     `primary` INT PRIMARY KEY, `a``b` INT, `c'd` TEXT, `e"f` INT, `?` INT, `g\` INT, `h.i` INT,
-    `/* j */` INT, `列` INT, `%s {}` INT, UNIQUE `u``` (`a``b`)
+    `/* j */` INT, `列名` INT, `%s {}` INT, UNIQUE `u``` (`a``b`)
 ) COMMENT 'it''s; /*T! not a comment */';
 INSERT INTO `select` VALUES (1, 2, '''); DROP TABLE `select`; -- ', 4, 5, 6, 7, 8, 9, 10);
 INSERT INTO `select` (`primary`, `c'd`) VALUES (2, '\\'), (3, '?');
