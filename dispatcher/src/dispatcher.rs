@@ -25,6 +25,7 @@ pub(crate) struct Dispatcher {
     collector: Collector,
     gate: Gate,
     queued: VecDeque<Arc<RowsEvent>>,
+    queued_bytes: usize,
     /// Where the rows that the sink is writing end. There is one such write at most, which keeps them in order.
     writing_to: Option<Position>,
     flushed: Position,
@@ -64,6 +65,7 @@ impl Dispatcher {
             collector: Collector::new(from),
             gate: Gate::Open,
             queued: VecDeque::new(),
+            queued_bytes: 0,
             writing_to: None,
             flushed: from,
             status_due: false,
@@ -103,6 +105,7 @@ impl Dispatcher {
                 if !self.schema.as_ref().is_some_and(|known| Arc::ptr_eq(known, rows.rows.schema())) {
                     self.schema = Some(rows.rows.schema().clone());
                 }
+                self.queued_bytes += rows.memory.bytes();
                 self.queued.push_back(rows);
             }
             Event::Ddl(ddl) => self.gate = Gate::Draining(BlockEvent::Ddl(ddl)),
@@ -137,7 +140,7 @@ impl Dispatcher {
             Life::Running | Life::Leaving => Life::Leaving,
             Life::Recovering | Life::Left => Life::Left,
         };
-        self.queued = VecDeque::new();
+        (self.queued, self.queued_bytes) = (VecDeque::new(), 0);
     }
 
     pub(crate) fn handle_rows_written(&mut self) {
@@ -193,9 +196,19 @@ impl Dispatcher {
         !self.queued.is_empty() && self.writing_to.is_none()
     }
 
+    pub(crate) fn queued_bytes(&self) -> usize {
+        self.queued_bytes
+    }
+
+    /// Whether rows can still join those that are queued.
+    pub(crate) fn expects_rows(&self, target_ts: Option<Ts>) -> bool {
+        !self.is_held() && target_ts.is_none_or(|target| self.collector.position() < Position::dml(target))
+    }
+
     /// Takes the next rows to write. The caller keeps the event, which holds their memory, until they are written.
     pub(crate) fn poll_rows(&mut self) -> Option<(RowWrite, Arc<RowsEvent>)> {
         let event = self.queued.pop_front()?;
+        self.queued_bytes -= event.memory.bytes();
         if self.queued.is_empty() {
             // An idle table keeps no buffer.
             self.queued = VecDeque::new();

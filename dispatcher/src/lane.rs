@@ -10,9 +10,10 @@ use tiderace_common::{
     StreamEvent, idle_pace,
 };
 use tokio::sync::mpsc;
-use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until, timeout_at};
 
 use crate::dispatcher::{Dispatcher, Wait};
+use crate::gatherer::Gatherer;
 use crate::manager::Shared;
 use crate::writes::{Writes, Written};
 
@@ -33,6 +34,7 @@ pub(crate) struct Lane {
     slots: IdMap<DispatcherId, Slot>,
     due: Due,
     writes: Writes,
+    gatherer: Option<Gatherer>,
     start_floor: DispatcherId,
     /// The dispatcher whose stream is to be asked what holds it.
     explain: Option<DispatcherId>,
@@ -73,8 +75,11 @@ impl Due {
 
 impl Lane {
     pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        // The other half of the quota keeps the scans and the running writes going.
+        let room = shared.changefeed.memory_quota / 2 / shared.options.lanes.max(1);
         Self {
             writes: Writes::new(shared.sink.clone()),
+            gatherer: shared.sink.gathering().map(|gathering| Gatherer::new(gathering, room)),
             shared,
             slots: IdMap::default(),
             due: Due::default(),
@@ -89,6 +94,12 @@ impl Lane {
         if let Err(error) = self.serve(orders, connection).await {
             self.shared.fail(error);
         }
+        let stopped = Instant::now();
+        if let Some(gatherer) = &mut self.gatherer {
+            gatherer.close();
+            // Rows that are not written by then are read again after a restart.
+            _ = timeout_at(stopped + DRAIN_TIMEOUT / 2, self.write_gathered()).await;
+        }
         self.slots.iter_mut().for_each(|(_, slot)| slot.dispatcher.handle_stop());
         let drain = async {
             while let Some(ended) = self.writes.next().await {
@@ -97,10 +108,22 @@ impl Lane {
                 }
             }
         };
-        if timeout(DRAIN_TIMEOUT, drain).await.is_err() {
+        if timeout_at(stopped + DRAIN_TIMEOUT, drain).await.is_err() {
             tracing::warn!(changefeed = %self.shared.changefeed.id, "abandoning writes that did not end in time");
         }
         self.report().await;
+    }
+
+    async fn write_gathered(&mut self) {
+        self.release_gathered();
+        while !self.shared.has_failed() {
+            self.write_rows();
+            match self.writes.next().await {
+                Some(Ok((dispatchers, written))) => self.handle_written(dispatchers, written),
+                Some(Err(error)) => return tracing::warn!(changefeed = %self.shared.changefeed.id, "{error}"),
+                None => return,
+            }
+        }
     }
 
     async fn serve(&mut self, mut orders: mpsc::Receiver<LaneOrders>, connection: EventConnection) -> Result<()> {
@@ -109,8 +132,10 @@ impl Lane {
         let mut ticks = interval_at(Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
+            let gathered_by = self.gatherer.as_ref().and_then(Gatherer::deadline);
             tokio::select! {
                 biased;
+                Some(()) = async { sleep_until(gathered_by?).await; Some(()) } => self.release_gathered(),
                 _ = ticks.tick() => {
                     self.handle_tick();
                     ticks.reset_after(TICK.max(2 * idle_pace(self.slots.len())));
@@ -173,6 +198,7 @@ impl Lane {
                     let is_gone = |slot: &Slot| slot.dispatcher.is_stopped() && !slot.dispatcher.has_request();
                     if !may_start && self.slots.get(&id).is_some_and(is_gone) {
                         self.slots.remove(&id);
+                        self.gatherer.iter_mut().for_each(|gatherer| gatherer.forget(id));
                     }
                     // An answer would draw another Forget.
                     continue;
@@ -260,15 +286,42 @@ impl Lane {
         requests
     }
 
+    fn release_gathered(&mut self) {
+        for id in self.gatherer.as_mut().map(Gatherer::release).unwrap_or_default() {
+            self.update(id, |_| ());
+        }
+    }
+
+    /// The next dispatcher whose rows are to be written now.
+    fn pop_rows(&mut self) -> Option<(DispatcherId, &mut Dispatcher)> {
+        if self.gatherer.is_none() {
+            return self.pop(Output::Rows);
+        }
+        loop {
+            let (id, _) = self.pop(Output::Rows)?;
+            let (gatherer, dispatcher) = (self.gatherer.as_mut()?, &self.slots.get(&id)?.dispatcher);
+            let expects_more = dispatcher.expects_rows(self.shared.changefeed.target_ts);
+            if !dispatcher.has_rows() || !gatherer.holds(id, dispatcher.queued_bytes(), expects_more, Instant::now()) {
+                return Some((id, &mut self.slots.get_mut(&id)?.dispatcher));
+            }
+            if gatherer.is_full() {
+                self.release_gathered();
+            }
+        }
+    }
+
     fn write_rows(&mut self) {
+        let span_bytes = self.gatherer.as_ref().map(|gatherer| gatherer.span_bytes().max(CALL_BYTES));
         while self.due.any(Output::Rows) && self.writes.has_room_for_rows() {
             let (mut dispatchers, mut rows, mut bytes) = (Vec::new(), Vec::new(), 0);
             while bytes < CALL_BYTES
-                && let Some((id, dispatcher)) = self.pop(Output::Rows)
+                && let Some((id, dispatcher)) = self.pop_rows()
             {
                 if dispatcher.has_rows() {
                     dispatchers.push(id);
-                    while bytes < CALL_BYTES
+                    // What has gathered is not cut short by the other spans of the call.
+                    let limit = span_bytes.map_or(CALL_BYTES, |span_bytes| bytes + span_bytes);
+                    while bytes < limit
                         && let Some((write, event)) = dispatcher.poll_rows()
                     {
                         bytes += event.memory.bytes();

@@ -10,6 +10,7 @@
 mod collector;
 mod dispatcher;
 mod gate;
+mod gatherer;
 mod lane;
 mod manager;
 mod writes;

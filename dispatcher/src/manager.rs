@@ -69,7 +69,8 @@ impl DispatcherManager {
         Self { shared: Arc::new(shared), events, orders }
     }
 
-    /// Runs until `stop`. Running writes then get ten seconds to end, and the maintainer is told how far they got.
+    /// Runs until `stop`. Running writes, and rows that were gathering, then get ten seconds to end, and the maintainer
+    /// is told how far they got.
     ///
     /// After a failure no new write begins, and the failure is reported to the maintainer until `stop`.
     /// The caller closes the sink afterwards.
@@ -151,6 +152,10 @@ impl Shared {
     pub(crate) fn fail(&self, error: Error) {
         self.failure.get_or_init(|| error);
         self.failed.cancel();
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failed.is_cancelled()
     }
 
     pub(crate) async fn report(&self, reports: Reports) {

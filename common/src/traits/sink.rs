@@ -1,6 +1,7 @@
 //! Where a changefeed's output goes.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 
@@ -36,6 +37,11 @@ pub trait Sink: Send + Sync {
         Ok(())
     }
 
+    /// Set by a sink that wants few, large writes. Without it, rows are written as soon as they arrive.
+    fn gathering(&self) -> Option<Gathering> {
+        None
+    }
+
     /// Writes rows of any number of spans. The batches of one span come in order and under one table definition.
     ///
     /// Within a transaction, an update that changes a unique key has become a delete and an insert, and all deletes
@@ -66,6 +72,25 @@ pub trait Sink: Send + Sync {
 
     /// Releases the sink's connections. No call is running, and none follows.
     async fn close(&self) {}
+}
+
+/// How long rows wait for more before they are given to a [`Sink`]. They count against the memory quota meanwhile.
+///
+/// The wait ends early at a DDL, a syncpoint, the target ts or a stop, and when half of the quota is waiting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Gathering {
+    /// The longest wait. The checkpoint can stand still for that long.
+    pub interval: Duration,
+    /// The memory of one span's rows at which they stop waiting.
+    pub bytes: usize,
+}
+
+impl Gathering {
+    /// Rows wait for `interval`, or until their span has `bytes`.
+    pub fn new(interval: Duration, bytes: usize) -> Self {
+        Self { interval, bytes }
+    }
 }
 
 /// Rows on their way to a [`Sink`].

@@ -33,6 +33,7 @@ pub(crate) struct Rig {
 #[derive(Default)]
 pub(crate) struct ScriptedSink {
     pub ledger: Mutex<Option<Position>>,
+    gathering: Option<Gathering>,
     written: Mutex<Vec<String>>,
     running: Mutex<Vec<oneshot::Sender<Result<()>>>>,
 }
@@ -53,6 +54,9 @@ impl ScriptedSink {
 
 #[async_trait]
 impl Sink for ScriptedSink {
+    fn gathering(&self) -> Option<Gathering> {
+        self.gathering
+    }
     async fn write_rows(&self, rows: &[RowWrite]) -> Result<()> {
         let each = |write: &RowWrite| {
             format!("{}{}", write.rows.last().unwrap().commit_ts(), if write.may_repeat { "?" } else { "" })
@@ -97,6 +101,10 @@ async fn settle() {
 
 impl Rig {
     pub(crate) fn new() -> Self {
+        Self::configured(None, |_| {})
+    }
+
+    pub(crate) fn configured(gathering: Option<Gathering>, configure: impl FnOnce(&mut Changefeed)) -> Self {
         let ((orders, mailbox), (events, event_queue), (request_queue, requests)) =
             (mpsc::channel(9), mpsc::channel(9), mpsc::channel(99));
         let mut service = MockEventService::new();
@@ -108,12 +116,13 @@ impl Rig {
             sent.lock().unwrap().push(batch);
             Ok(())
         });
-        let (sink, stop, mut options) =
-            (Arc::<ScriptedSink>::default(), CancellationToken::new(), DispatcherOptions::default());
+        let sink = Arc::new(ScriptedSink { gathering, ..ScriptedSink::default() });
+        let (stop, mut options) = (CancellationToken::new(), DispatcherOptions::default());
         options.lanes = 1;
-        let changefeed = Arc::new(Changefeed::new("feed".parse().unwrap()));
+        let mut changefeed = Changefeed::new("feed".parse().unwrap());
+        configure(&mut changefeed);
         let manager = DispatcherManager::new(
-            changefeed,
+            Arc::new(changefeed),
             ("node".into(), EPOCH),
             Arc::new(service),
             sink.clone(),
@@ -126,13 +135,16 @@ impl Rig {
 
     /// With one dispatcher whose stream is open at epoch 1.
     pub(crate) async fn running() -> Self {
-        let mut rig = Self::new();
-        rig.order(start()).await;
-        rig.emit(Event::Ready(Registration(7))).await;
-        rig.epoch = 1;
-        rig.emit(Event::Handshake(None)).await;
-        rig.requests();
-        rig
+        Self::new().open().await
+    }
+
+    pub(crate) async fn open(mut self) -> Self {
+        self.order(start()).await;
+        self.emit(Event::Ready(Registration(7))).await;
+        self.epoch = 1;
+        self.emit(Event::Handshake(None)).await;
+        self.requests();
+        self
     }
 
     /// Returns the statuses that the order draws.
