@@ -1,41 +1,98 @@
-//! The object-storage sink.
+//! The object-storage sink: CSV or canal-json files in TiCDC's directory layout.
+//!
+//! A schema file comes before its data, and a data file before its index. Only indexes and `metadata` are ever
+//! replaced. The sink keeps nothing that it could not find again in the bucket, so it can be killed at any point.
 
 mod bucket;
+mod checkpoint;
+mod config;
+mod ddl;
+mod expiry;
+mod format;
 mod layout;
 mod schema_file;
+mod series;
+#[cfg(test)]
+mod tests;
+mod writer;
 
 use std::sync::Arc;
 
-use tiderace_common::schema::TableSchema;
-use tiderace_common::{Error, Result, Sink};
-use url::Url;
+use async_trait::async_trait;
+use tiderace_common::{DdlEvent, Error, Gathering, Position, Result, RowWrite, Sink, TableId, Ts};
+use tokio::sync::{Mutex, watch};
+use tokio::task::JoinSet;
 
 pub(crate) use self::bucket::{Bucket, BucketConfig};
+pub(crate) use self::config::StorageConfig;
 pub use self::schema_file::{SchemaColumn, SchemaFile};
-use crate::uri::Params;
-use crate::{SinkContext, SinkSettings};
+use self::writer::Writer;
+use crate::SinkContext;
+use crate::blackhole::Blackhole;
 
-#[derive(Clone)]
-pub(crate) struct StorageConfig;
+pub(crate) async fn open(config: &StorageConfig, context: SinkContext) -> Result<Arc<dyn Sink>> {
+    Ok(match &config.bucket {
+        Some(bucket) => Arc::new(StorageSink::new(config, bucket.open().await?, &context)),
+        None => Arc::new(Blackhole),
+    })
+}
 
-impl StorageConfig {
-    pub(crate) fn parse(_url: &Url, _params: &mut Params, _settings: &SinkSettings) -> Result<Self> {
-        Err(Error::invalid("object storage is not supported"))
-    }
+struct StorageSink {
+    writer: Writer,
+    checkpoint: watch::Sender<Ts>,
+    closing: watch::Sender<bool>,
+    /// The task that writes `metadata`. Both tasks end when the sink is dropped.
+    publisher: Mutex<JoinSet<Result<()>>>,
+    _expiry: JoinSet<()>,
+}
 
-    pub(crate) fn destination(&self) -> String {
-        String::new()
-    }
-
-    pub(crate) fn splits_updates(&self) -> bool {
-        true
-    }
-
-    pub(crate) fn check_table(&self, _table: &Arc<TableSchema>) -> Result<()> {
-        Ok(())
+impl StorageSink {
+    fn new(config: &StorageConfig, bucket: Bucket, context: &SinkContext) -> Self {
+        let (bucket, checkpoint, closing) = (Arc::new(bucket), watch::Sender::default(), watch::Sender::default());
+        let (mut publisher, mut expiry) = (JoinSet::new(), JoinSet::new());
+        publisher.spawn(checkpoint::publish(bucket.clone(), checkpoint.subscribe(), closing.subscribe()));
+        if let Some(rule) = config.expiry.clone() {
+            let zone = context.time_zone.clone();
+            expiry.spawn(rule.run(bucket.clone(), config.has_id_paths, zone, checkpoint.subscribe()));
+        }
+        let writer = Writer::new(config.clone(), bucket, context.time_zone.clone());
+        Self { writer, checkpoint, closing, publisher: Mutex::new(publisher), _expiry: expiry }
     }
 }
 
-pub(crate) async fn open(_config: &StorageConfig, _context: SinkContext) -> Result<Arc<dyn Sink>> {
-    Err(Error::invalid("object storage is not supported"))
+#[async_trait]
+impl Sink for StorageSink {
+    fn gathering(&self) -> Option<Gathering> {
+        Some(Gathering::new(self.writer.config.flush_interval, self.writer.config.file_size))
+    }
+
+    async fn write_rows(&self, rows: &[RowWrite]) -> Result<()> {
+        self.writer.write_rows(rows).await
+    }
+
+    async fn write_ddl(&self, ddl: &DdlEvent) -> Result<()> {
+        self.writer.write_ddl(ddl).await
+    }
+
+    /// There is no ledger: a DDL that is repeated finds its files in place.
+    async fn resume_positions(&self, tables: &[TableId]) -> Result<Vec<Option<Position>>> {
+        self.writer.series.forget_tables(tables);
+        Ok(vec![None; tables.len()])
+    }
+
+    /// `metadata` follows within seconds. A failure to write it is returned by the next call.
+    async fn write_checkpoint(&self, ts: Ts) -> Result<()> {
+        self.checkpoint.send_modify(|checkpoint| *checkpoint = ts.max(*checkpoint));
+        match self.publisher.lock().await.try_join_next() {
+            Some(ended) => ended.map_err(Error::unavailable)?,
+            None => Ok(()),
+        }
+    }
+
+    async fn close(&self) {
+        self.closing.send_replace(true);
+        if let Some(Ok(Err(error))) = self.publisher.lock().await.join_next().await {
+            tracing::warn!("the metadata file is behind the checkpoint: {error}");
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::ser::PrettyFormatter;
-use tiderace_common::schema::{Column, ColumnType, TableName};
+use tiderace_common::schema::{Column, ColumnType, TableName, TableSchema};
 use tiderace_common::{TableId, Ts};
 
 use super::layout;
@@ -102,6 +102,11 @@ impl SchemaFile {
 }
 
 impl SchemaColumn {
+    /// Describes every column of `table`, whatever the column selectors say.
+    pub fn all(table: &TableSchema, has_ids: bool) -> Vec<Self> {
+        table.columns().iter().map(|column| Self::new(column, has_ids)).collect()
+    }
+
     /// Describes `column`, with its id if `has_id`.
     pub fn new(column: &Column, has_id: bool) -> Self {
         use ColumnType as Type;
@@ -185,8 +190,7 @@ mod tests {
 
     fn file(columns: &[&str], version: u64) -> SchemaFile {
         let table = TableBuilder::new(1, "d", "t").columns(columns).primary_key(&["id"]).build();
-        let columns = table.columns().iter().map(|column| SchemaColumn::new(column, false)).collect();
-        SchemaFile::new(table.name(), Ts(version), columns)
+        SchemaFile::new(table.name(), Ts(version), SchemaColumn::all(&table, false))
     }
 
     #[test]

@@ -4,6 +4,8 @@ mod clouds;
 mod config;
 mod failure;
 mod http;
+#[cfg(test)]
+mod tests;
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
@@ -64,6 +66,10 @@ impl Bucket {
             creates_in_parts: false,
             has_conditions: AtomicBool::new(true),
         }
+    }
+
+    pub(crate) fn is_on_disk(&self) -> bool {
+        self.directory.is_some()
     }
 
     /// Writes or replaces an object, atomically and durably.
