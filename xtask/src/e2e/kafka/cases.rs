@@ -21,6 +21,7 @@ use crate::report::Report;
 
 /// A broker takes seconds to start, so once it has been killed, only one case in so many kills it again.
 const CASES_PER_BROKER_KILL: u64 = 4;
+const GAINS_A_KEY: &str = "keyless";
 
 pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Result<()> {
     let known: Vec<_> = PROTOCOLS.iter().map(|protocol| protocol.name).collect();
@@ -71,6 +72,9 @@ impl Case for KafkaCase<'_> {
     }
 
     async fn run(&self, servers: &mut Servers, setup: Setup<'_>) -> Result<Outcome> {
+        if case_name(&self.file) == GAINS_A_KEY && self.protocols.iter().any(|it| it.tables != Tables::All) {
+            return Ok(Outcome::Skipped("a table gains its key late, so its start needs force-replicate".to_owned()));
+        }
         let idle = self.shared.idle.borrow_mut().pop();
         let (mut broker, mut reader) = match idle {
             Some(idle) => idle,
