@@ -35,7 +35,7 @@ class Watermarks:
 def in_commit_order(arrivals: Iterable[Arrival], repeats: bool) -> list[Arrival]:
     """The first arrival of each row and DDL. `repeats` says whether the changefeed was ever restarted.
 
-    Equal rows in one transaction cannot be told from repeats, so with `repeats` every table needs a key.
+    With `repeats`, equal changes in one transaction count as one.
     """
     watermarks = Watermarks()
     seen: Counter[tuple[str, str]] = Counter()

@@ -8,7 +8,7 @@ from database import Contents, Database
 from decoding import Protocol
 from events import Change, Ddl, Mismatch, Watermark, require
 from ordering import Arrival
-from rebuild import Rebuild, Source
+from rebuild import KEYS_KEEP_PARTITION, Rebuild, Source
 
 TABLE = "`planted`.`pairs`"
 
@@ -17,7 +17,7 @@ def check(protocol: Protocol, target: Database, source: Source, arrivals: list[A
     """Returns the number of faults that were planted."""
     Rebuild(protocol, target, source).run(arrivals)
     rebuilt = target.contents()
-    sources, outputs = list(other_sources(source.points[-1])), list(faulty_outputs(arrivals))
+    sources, outputs = list(other_sources(source.points[-1])), list(faulty_outputs(protocol, arrivals))
     for fault, contents in sources:
         require(any(differences(protocol, contents, rebuilt)), f"unnoticed: {fault}")
     for fault, faulty in outputs:
@@ -44,7 +44,7 @@ def other_sources(contents: Contents) -> Iterator[tuple[str, Contents]]:
     yield "a table fewer", {name: found for name, found in contents.items() if name != TABLE}
 
 
-def faulty_outputs(arrivals: list[Arrival]) -> Iterator[tuple[str, list[Arrival]]]:
+def faulty_outputs(protocol: Protocol, arrivals: list[Arrival]) -> Iterator[tuple[str, list[Arrival]]]:
     changes = [(a, a.event) for a in arrivals if isinstance(a.event, Change) and a.event.table == "counter"]
     changes.sort(key=lambda pair: pair[1].ts)
     (first, insert), (last, update) = changes[0], changes[-1]
@@ -59,5 +59,9 @@ def faulty_outputs(arrivals: list[Arrival]) -> Iterator[tuple[str, list[Arrival]
     yield "a row after its watermark", instead_of(last, replace(last, event=Watermark(update.ts)), last)
     yield "a row after its checkpoint", instead_of(last, replace(last, point=last.point + 1))
     yield "changes out of order", [{id(first): last, id(last): first}.get(id(a), a) for a in arrivals]
+    if not update.upsert:
+        yield "a repeat without a restart", instead_of(last, last, last)
+    if KEYS_KEEP_PARTITION in protocol.options:
+        yield "a key in two partitions", instead_of(last, replace(last, partition="other"))
     if update.before is not None and not update.partial:
         yield "a stale old image", instead_of(last, replace(last, event=replace(update, before=insert.after)))

@@ -11,6 +11,9 @@ from decoding import Protocol
 from events import Change, Ddl, Mismatch, require
 from ordering import Arrival, in_commit_order
 
+# An option of every protocol: all changes of a row go to one partition.
+KEYS_KEEP_PARTITION = "keys-keep-partition"
+
 
 @dataclass
 class Source:
@@ -31,7 +34,7 @@ class OpenTable:
         self.protocol, self.table = protocol, table
         self._key = [table.columns[name] for name in table.key] or table.stored()
         self._rows: dict[Fingerprint, list[Row]] = defaultdict(list)
-        self._latest: dict[tuple[str, Fingerprint], int] = {}
+        self._latest: dict[Fingerprint, Arrival] = {}
         for row in rows:
             self._rows[fingerprint(protocol, self._key, row)].append(row)
 
@@ -61,10 +64,12 @@ class OpenTable:
         ]
         require(not missing, f"the image lacks {missing}")
         key = fingerprint(self.protocol, self._key, image)
-        # A consumer that applies a partition as it comes must end with the same row.
-        latest = self._latest.get((arrival.partition, key), 0)
-        require(arrival.position >= latest or not self.table.key, "it overtook an earlier change of its key")
-        self._latest[arrival.partition, key] = arrival.position
+        # A consumer that applies each partition as it comes must end with the same row.
+        latest, self._latest[key] = self._latest.get(key, arrival), arrival
+        if latest.partition == arrival.partition:
+            require(arrival.position >= latest.position or not self.table.key, "it overtook a change of its key")
+        elif self.table.has_primary_key:
+            require(KEYS_KEEP_PARTITION not in self.protocol.options, f"its key was in partition {latest.partition}")
         return self._rows[key]
 
 

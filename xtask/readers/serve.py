@@ -70,6 +70,16 @@ class Session:
         self._source.points.append(contents)
         return sum(len(found.rows) for found in contents.values())
 
+    def ambiguous_table(self) -> str | None:
+        """A table whose rows a consumer cannot rebuild from output with repeats."""
+        for contents in self._source.points if self._source.repeats else []:
+            for found in contents.values():
+                keyless = found.table if found.table and not found.table.key else None
+                is_read = keyless and any(feed.protocol.covers(keyless) for feed in self._feeds.values())
+                if is_read and len(set(map(repr, found.rows))) < len(found.rows):
+                    return str(keyless)
+        return None
+
     def compare(self, feed: str) -> int:
         output = self._feeds[feed]
         return Rebuild(output.protocol, self._target, self._source).run(output.arrivals)

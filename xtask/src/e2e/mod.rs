@@ -64,7 +64,7 @@ pub(crate) struct Args {
     /// Have the testbed inject faults drawn from this seed.
     #[arg(long, value_name = "SEED")]
     chaos: Option<u64>,
-    /// Kill `cdc run` and restart the downstream at seeded moments. Skips cases with a table that has no key.
+    /// Kill `cdc run` and restart the downstream at seeded moments. Skips cases whose rows could not be told from repeats.
     #[arg(long)]
     kills: bool,
     /// Use only this protocol in `kafka` and `storage`. May be repeated.

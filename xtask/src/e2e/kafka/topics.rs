@@ -54,7 +54,7 @@ impl<'a> Topics<'a> {
         for protocol in plan.protocols {
             let parameters = plan.parameters(protocol);
             let pairs = parameters.split('&').filter_map(|pair| pair.split_once('='));
-            let pairs = pairs.chain([("connect-class-path", plan.connect_class_path)]);
+            let pairs = pairs.chain([("connect-class-path", plan.connect_class_path), ("keys-keep-partition", "true")]);
             let options: BTreeMap<_, _> = pairs.map(|(name, value)| (name, value.to_owned())).collect();
             rebuild.open(protocol.name, protocol.decoder, &options).await?;
         }
@@ -89,6 +89,7 @@ impl<'a> Topics<'a> {
 
 impl Destination for Topics<'_> {
     const OUTAGES: &'static [Outage] = &[Outage::Crash];
+    const DROPS_REPEATS: bool = true;
     const NEEDS_CLOCKS: bool = true;
 
     fn sink_uris(&self, _: &Servers, _: &Setup<'_>) -> Vec<String> {

@@ -59,6 +59,9 @@ impl<'a> Rebuild<'a> {
         let encode = |bytes: Option<Vec<u8>>| bytes.map(|bytes| BASE64_STANDARD.encode(bytes));
         let encode = |record: Record| (record.partition, encode(record.key), encode(record.value));
         let records: Vec<_> = records.into_iter().map(encode).collect();
+        if records.is_empty() {
+            return Ok(());
+        }
         let appended = self.reader.call("append", json!({"feed": feed, "records": records})).await;
         appended.map_err(|error| error.context(feed.to_owned()))
     }
@@ -80,6 +83,9 @@ impl<'a> Rebuild<'a> {
 
     /// Unless the script's `outcome` was a skip, rebuilds from each changefeed in turn and names all that fail.
     pub(crate) async fn finish(self, mut outcome: Outcome, check: Check) -> Result<Outcome> {
+        if let Some(table) = self.reader.call::<Option<String>>("ambiguous_table", json!({})).await? {
+            outcome = Outcome::Skipped(format!("{table} has equal rows, which cannot be told from repeats"));
+        }
         if matches!(outcome, Outcome::Passed) {
             let method = if check == Check::Equality { "compare" } else { "plant" };
             let (mut checked, mut failures) = (0, Vec::new());

@@ -78,7 +78,7 @@ pub(crate) async fn run_script<D: Destination>(
         if statement.may_change_dialect() {
             dialect = read_dialect(&mut session).await?;
         }
-        if setup.kills && statement.is_ddl() {
+        if setup.kills && !D::DROPS_REPEATS && statement.is_ddl() {
             if let Some(table) = pipeline.servers.keyless_table().await? {
                 return Ok(Outcome::Skipped(format!("{table} has no key, so a replay may repeat its rows")));
             }

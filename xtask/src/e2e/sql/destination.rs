@@ -21,6 +21,8 @@ pub(crate) trait Destination {
     const OUTAGES: &[Outage] = &[];
     /// Whether [`Self::begun_ddl`] can tell.
     const SHOWS_DDL: bool = false;
+    /// Whether its reader passes over repeats, so that `--kills` can take tables without a key.
+    const DROPS_REPEATS: bool = false;
     /// Whether to call [`Self::note_clock`].
     const NEEDS_CLOCKS: bool = false;
 
