@@ -2,7 +2,7 @@
 
 mod connection;
 mod ddl;
-mod proxy;
+pub(super) mod proxy;
 mod recovery;
 mod rig;
 mod rows;

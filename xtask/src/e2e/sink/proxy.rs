@@ -100,7 +100,7 @@ async fn relay(mut client: TcpStream, server_port: u16, shared: Arc<Shared>) -> 
 }
 
 /// Serves connections to a new port on loopback until the returned set is dropped.
-pub(super) async fn listen<F>(serve: impl Fn(TcpStream) -> F + Send + 'static) -> Result<(u16, JoinSet<()>)>
+pub(crate) async fn listen<F>(serve: impl Fn(TcpStream) -> F + Send + 'static) -> Result<(u16, JoinSet<()>)>
 where
     F: Future<Output = Result<()>> + Send + 'static,
 {

@@ -1,29 +1,76 @@
-//! The Kafka sink against one broker feature or fault at a time.
+//! The Kafka sink against one broker feature or fault at a time: `cdc run` between a testbed in this process and a
+//! broker that the cases share.
 
-use anyhow::{Result, ensure};
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+mod access;
+mod link;
+mod outages;
+mod rig;
+mod sizes;
+mod topics;
 
-use super::broker::{Broker, Options};
+use std::time::Instant;
+
+use anyhow::Result;
+use futures::future::LocalBoxFuture;
+use tempfile::TempDir;
+
+use self::link::Link;
+use self::rig::Rig;
+use super::broker::{Broker, Listener, Options};
 use crate::e2e::Args;
 use crate::e2e::mysql::Mysql;
 use crate::report::Report;
 
-pub(super) async fn run(args: &Args, _: &Mysql, report: &mut Report) -> Result<()> {
-    let name = "kafka/scenarios/a_killed_broker_keeps_what_it_acknowledged";
-    if args.selects(name) {
-        report.record(name, a_killed_broker_keeps_what_it_acknowledged().await);
-    }
-    Ok(())
+type Case = for<'a, 'b> fn(&'a mut Rig<'b>) -> LocalBoxFuture<'a, Result<()>>;
+
+macro_rules! cases {
+    ($($module:ident::$case:ident),* $(,)?) => {
+        &[$((stringify!($case), |rig| Box::pin($module::$case(rig)))),*]
+    };
 }
 
-async fn a_killed_broker_keeps_what_it_acknowledged() -> Result<()> {
-    let mut broker = Broker::start(Options { secured: true, ..Options::default() }).await?;
-    broker.client().create_topics(&["t"], 1, &[]).await?;
-    let producer: BaseProducer = broker.client().config().create()?;
-    producer.send(BaseRecord::to("t").key("k").payload("v")).map_err(|(error, _)| error)?;
-    producer.flush(std::time::Duration::from_secs(60))?;
-    broker.restart().await?;
-    let records = broker.client().dump(&["t"]).await?;
-    ensure!(records.len() == 1, "the topic holds {records:?}");
+const CASES: &[(&str, Case)] = cases![
+    topics::ddl_and_watermarks_reach_each_tables_topic,
+    topics::key_keeps_its_partition_and_hidden_column_stays_hidden,
+    topics::schema_precedes_rows_and_is_repeated,
+    topics::what_cannot_work_is_refused_at_creation,
+    sizes::row_that_the_broker_takes_is_sent_and_one_byte_more_is_reported,
+    sizes::batches_are_sized_with_their_framing,
+    sizes::compressed_row_is_measured_by_the_broker,
+    sizes::compressed_values_can_be_undone,
+    sizes::large_row_is_sent_as_its_key,
+    sizes::large_row_is_stored_before_its_claim,
+    access::every_listener_can_be_used,
+    access::refused_connection_names_its_cause,
+    access::missing_rights_are_named_or_done_without,
+    outages::order_survives_lost_answers_and_a_cut_link,
+    outages::long_outage_restarts_the_changefeed_and_loses_nothing,
+    outages::killed_broker_is_named_and_waited_for,
+];
+
+/// Without an entry for a topic, everyone may use it.
+const ACCESS_CONTROL: &str = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+allow.everyone.if.no.acl.found=true
+super.users=User:ANONYMOUS";
+
+pub(super) async fn run(args: &Args, _: &Mysql, report: &mut Report) -> Result<()> {
+    let name = |case: &str| format!("kafka/scenarios/{case}");
+    let cases: Vec<_> = CASES.iter().filter(|(case, _)| args.selects(&name(case))).collect();
+    if cases.is_empty() {
+        return Ok(());
+    }
+    let (binaries, link) = (args.binaries().await?, Link::start().await?);
+    let options = Options { secured: true, advertised_port: Some(link.port), properties: vec![ACCESS_CONTROL.into()] };
+    let mut broker = Broker::start(options).await?;
+    link.lead_to(broker.port(Listener::Plain));
+    for (number, (label, case)) in cases.into_iter().enumerate() {
+        let (started, dir) = (Instant::now(), TempDir::with_prefix("tiderace-e2e-")?);
+        let outcome = case(&mut Rig::new(&mut broker, &link, &binaries.cdc, number, dir.path()).await?).await;
+        match outcome {
+            Ok(()) => report.pass(format_args!("{} ({:.1?})", name(label), started.elapsed())),
+            Err(error) => report.fail(name(label), format_args!("{error:#}\nlogs: {}", dir.keep().display())),
+        }
+        link.mend();
+    }
     Ok(())
 }
