@@ -47,6 +47,11 @@ impl Health {
         self.failure.borrow().clone().map_or(Ok(()), Err)
     }
 
+    fn note(&self, trouble: &str, is_refusal: bool) {
+        tracing::warn!(changefeed = %self.changefeed, "Kafka: {trouble}");
+        *self.trouble.lock() = Some((trouble.to_owned(), is_refusal));
+    }
+
     pub(super) fn is_refused(&self) -> bool {
         self.trouble.lock().as_ref().is_some_and(|(_, is_refusal)| *is_refusal)
     }
@@ -97,8 +102,13 @@ impl Pending {
 struct Context(Arc<Health>);
 
 impl ClientContext for Context {
-    fn log(&self, _level: RDKafkaLogLevel, facility: &str, message: &str) {
-        tracing::debug!(changefeed = %self.0.changefeed, facility, "{message}");
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        // A lost connection is only logged. Graver faults also come as errors.
+        if facility == "FAIL" && matches!(level, RDKafkaLogLevel::Warning | RDKafkaLogLevel::Info) {
+            self.0.note(message.split_once("]: ").map_or(message, |(_thread, fault)| fault), false);
+        } else {
+            tracing::debug!(changefeed = %self.0.changefeed, facility, "{message}");
+        }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
@@ -108,11 +118,7 @@ impl ClientContext for Context {
             Some(Code::ClusterAuthorizationFailed) => drop(self.0.fail(no_idempotence())),
             // The message that caused it is reported too, and says more.
             Some(Code::GaplessGuarantee) => {}
-            code => {
-                tracing::warn!(changefeed = %self.0.changefeed, "Kafka: {reason}");
-                let is_refusal = matches!(code, Some(Code::Authentication | Code::SSL));
-                *self.0.trouble.lock() = Some((reason.to_owned(), is_refusal));
-            }
+            code => self.0.note(reason, matches!(code, Some(Code::Authentication | Code::SSL))),
         }
     }
 }
@@ -170,6 +176,7 @@ impl Producer {
         health: Arc<Health>,
     ) -> Result<Self> {
         config
+            .set_log_level(RDKafkaLogLevel::Info)
             .set("acks", options.acks.to_string())
             .set("compression.type", options.compression.unwrap_or("none"))
             .set("batch.size", batch_bytes.to_string())
