@@ -1,5 +1,23 @@
-//! The `storage` suite.
+//! The `storage` suite: source MySQL -> `testbed serve --follow` -> `cdc run` -> four stores -> a reader -> MySQL.
 
-pub(super) async fn run(_: &super::Args, _: &super::mysql::Mysql, _: &mut crate::report::Report) -> anyhow::Result<()> {
-    anyhow::bail!("the storage suite has no cases")
+mod cases;
+mod pacing;
+mod scenarios;
+mod stores;
+
+use anyhow::Result;
+
+use super::Args;
+use super::mysql::Mysql;
+use super::rebuild::Readers;
+use crate::report::Report;
+
+pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Result<()> {
+    let readers = Readers::install().await?;
+    let pool = stores::Pool::new(&readers);
+    if args.cases.is_none() && !args.kills && args.protocol.is_empty() {
+        scenarios::run(args, &pool, report).await?;
+        pacing::run(args, mysql, report).await?;
+    }
+    cases::run(args, mysql, (&readers, &pool), report).await
 }
