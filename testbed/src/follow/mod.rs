@@ -10,6 +10,7 @@ mod shadow;
 mod statement;
 mod translate;
 mod value;
+mod widths;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -99,6 +100,7 @@ pub struct Follower {
     tables: HashMap<u64, (Option<Layout>, Vec<u8>)>,
     transaction: Transaction,
     progress: Progress,
+    clusters_by_default: bool,
 }
 
 impl Follower {
@@ -114,7 +116,15 @@ impl Follower {
             tables: HashMap::new(),
             transaction: Transaction::default(),
             progress: Progress::default(),
+            clusters_by_default: false,
         })
+    }
+
+    /// Clusters every primary key that does not say otherwise, as TiDB does by default. Without this, only a key of
+    /// one integer is clustered, so that both kinds of table are common.
+    #[must_use]
+    pub fn clustering_by_default(self) -> Self {
+        Self { clusters_by_default: true, ..self }
     }
 
     /// Writes what the source does into `tidb`, and reports to `progress` whenever it has nothing left to read.
@@ -223,7 +233,10 @@ impl Follower {
 
     async fn ddl(&mut self, tidb: &Tidb, logged: &Logged) -> Result<()> {
         let sql_mode = logged.sql_mode & SHARED_SQL_MODES;
-        let request = statement::parse(&logged.text, SqlMode(sql_mode), &logged.database)?;
+        let mut request = statement::parse(&logged.text, SqlMode(sql_mode), &logged.database)?;
+        if let statement::Request::CreateTable { clustered, .. } = &mut request {
+            *clustered = clustered.or(self.clusters_by_default.then_some(true));
+        }
         if request == statement::Request::NoJob {
             // Its text may hold a password hash.
             tracing::info!(position = self.progress.position, "TiDB files no job for this statement");

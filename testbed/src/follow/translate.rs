@@ -1,9 +1,11 @@
 //! Turns one of MySQL's DDL statements into the jobs that TiDB would run for it.
 
 use tiderace_common::TableId;
+use tiderace_common::sql::SqlMode;
 
 use super::shadow::{Logged, Shadow};
 use super::statement::{Alteration, Renames, Request};
+use super::widths::Widths;
 use super::{Result, is_system};
 use crate::encode::Datum;
 use crate::tidb::{
@@ -30,6 +32,7 @@ pub(super) async fn jobs(tidb: &Tidb, shadow: &mut Shadow, logged: &Logged, requ
     settle_rows(shadow, &request).await?;
     shadow.replay(logged, has_database(&logged.database).await).await?;
 
+    let widths = Widths::declared_in(&logged.text, SqlMode(logged.sql_mode));
     let ddl = match request {
         Request::NoJob => return Ok(Vec::new()),
         Request::CreateDatabase(name) => {
@@ -45,6 +48,7 @@ pub(super) async fn jobs(tidb: &Tidb, shadow: &mut Shadow, logged: &Logged, requ
         Request::DropDatabase(name) => Ddl::DropDatabase(name),
         Request::CreateTable { name, clustered } => {
             let mut table = shadow.table(&name, |_| false).await?;
+            widths.apply(&mut table, |_| None);
             // As under tidb_enable_clustered_index = INT_ONLY.
             let handle = table.clustered_handle();
             if clustered.unwrap_or(handle == HandleKind::Int) {
@@ -70,7 +74,9 @@ pub(super) async fn jobs(tidb: &Tidb, shadow: &mut Shadow, logged: &Logged, requ
         Request::Rename(pairs) => Ddl::RenameTables(pairs),
         Request::Exchange { name, partition, with } => Ddl::ExchangePartition { name, partition, with },
         Request::Alter(_, alteration) if alteration.actions.is_empty() => return Ok(Vec::new()),
-        Request::Alter(name, alteration) => alter(&*tidb.table(&name).await?, shadow, name, alteration).await?,
+        Request::Alter(name, alteration) => {
+            alter(&*tidb.table(&name).await?, shadow, name, alteration, &widths).await?
+        }
     };
     Ok(vec![ddl])
 }
@@ -96,7 +102,13 @@ async fn settle_rows(shadow: &mut Shadow, request: &Request) -> Result<()> {
     Ok(())
 }
 
-async fn alter(old: &Table, shadow: &mut Shadow, name: TableName, mut alteration: Alteration) -> Result<Ddl> {
+async fn alter(
+    old: &Table,
+    shadow: &mut Shadow,
+    name: TableName,
+    mut alteration: Alteration,
+    widths: &Widths,
+) -> Result<Ddl> {
     let method = old.partitioning.as_ref().map(|partitioning| partitioning.method);
     if let (Some(action @ Action::AddPartition), Some(PartitionMethod::Hash | PartitionMethod::Key)) =
         (alteration.actions.last_mut(), method)
@@ -106,6 +118,7 @@ async fn alter(old: &Table, shadow: &mut Shadow, name: TableName, mut alteration
     }
     let is_added = |name: &str| old_column(old, &alteration, name).is_none();
     let mut table = shadow.table(&name, is_added).await?;
+    widths.apply(&mut table, |name| old_column(old, &alteration, name));
     let rewrites_rows = inherit(old, &mut table, &alteration);
 
     let mut backfill = Contents::new();
@@ -182,8 +195,6 @@ fn becomes(renames: &Renames, old: &str, new: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use tiderace_common::sql::SqlMode;
-
     use super::super::statement::parse;
     use super::*;
 
