@@ -41,7 +41,7 @@ impl Task {
     async fn run(self, report: &mut Report) -> Result<()> {
         match self {
             Self::E2e(args) => e2e::run(&args, report).await,
-            Self::Conformance(suite) => suite.run(report),
+            Self::Conformance(suite) => suite.run(report).await,
             Self::Sim(args) => sim::run(&args, report).await,
             Self::Bench(args) => bench::run(args).await,
             Self::Plot(args) => bench::plot::run(&args),

@@ -130,6 +130,13 @@ impl TableSchema {
         Self { id, version, ..self.clone() }
     }
 
+    /// The same table as if TiDB had written its definition at `updated_at`.
+    #[cfg(feature = "mock")]
+    #[must_use]
+    pub fn with_updated_at(&self, updated_at: Ts) -> Self {
+        Self { updated_at, ..self.clone() }
+    }
+
     /// The same version of the table, which the sink is to call `target`.
     #[must_use]
     pub fn routed(&self, target: TableName) -> Self {

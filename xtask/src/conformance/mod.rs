@@ -3,6 +3,7 @@
 mod documents;
 mod encoders;
 mod expect;
+mod golden;
 mod keys;
 mod proto;
 mod rows;
@@ -24,12 +25,21 @@ pub(crate) enum Suite {
         /// The folder of `.jsonl` files. `../upstream/kvproto-fields.tsv` is checked too, if it is there.
         dir: PathBuf,
     },
+    /// Encode the cases in a folder of TiCDC's messages, files, topics and partitions. Starts MySQL.
+    Golden {
+        /// The folder of `.jsonl` files, each named after its protocol.
+        dir: PathBuf,
+        /// Run only the cases whose name contains this.
+        #[arg(long, value_name = "SUBSTRING")]
+        only: Option<String>,
+    },
 }
 
 impl Suite {
-    pub(crate) fn run(&self, report: &mut Report) -> Result<()> {
+    pub(crate) async fn run(&self, report: &mut Report) -> Result<()> {
         match self {
             Self::Vectors { dir } => vectors(dir, report),
+            Self::Golden { dir, only } => golden::run(dir, only.as_deref().unwrap_or_default(), report).await,
         }
     }
 }
@@ -37,23 +47,41 @@ impl Suite {
 /// Whether the testbed's encoders gave a line's input back. `None` if its expected values leave the bytes open.
 type Encoded = Option<Result<()>>;
 
-/// Checks every line of every `.jsonl` file in `dir`, and our protocol files.
-pub(crate) fn vectors(dir: &Path, report: &mut Report) -> Result<()> {
+/// One line of a `.jsonl` file.
+struct Line {
+    /// The file's name, without its extension.
+    format: String,
+    /// That, and the line's number.
+    place: String,
+    json: Json,
+}
+
+/// The lines of every `.jsonl` file in `dir`. One that is not JSON is reported as a failure.
+fn read_lines(dir: &Path, report: &mut Report) -> Result<Vec<Line>> {
     let entries = fs::read_dir(dir).with_context(|| format!("cannot read {}", dir.display()))?;
     let mut files = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
     files.retain(|file| file.extension().is_some_and(|extension| extension == "jsonl"));
     files.sort();
     ensure!(!files.is_empty(), "{} holds no .jsonl file", dir.display());
+    let mut lines = Vec::new();
     for file in files {
         let text = fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))?;
         let format = file.file_stem().unwrap_or_default().to_string_lossy();
         for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
             let place = format!("{format}:{number}");
             match serde_json::from_str(line) {
-                Ok(line) => record(&format, &place, &line, report),
+                Ok(json) => lines.push(Line { format: format.to_string(), place, json }),
                 Err(error) => report.fail(place, error),
             }
         }
+    }
+    Ok(lines)
+}
+
+/// Checks every line of every `.jsonl` file in `dir`, and our protocol files.
+pub(crate) fn vectors(dir: &Path, report: &mut Report) -> Result<()> {
+    for Line { format, place, json } in read_lines(dir, report)? {
+        record(&format, &place, &json, report);
     }
     let fields = dir.join("../upstream/kvproto-fields.tsv");
     if fields.exists() {

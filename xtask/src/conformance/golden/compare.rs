@@ -1,0 +1,159 @@
+//! Compares what the product made of a case with what TiCDC does.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use anyhow::{Result, bail, ensure};
+use serde_json::Value as Json;
+
+use super::case::{Case, Matching};
+use super::messages::COLUMN;
+use super::output::Output;
+use super::upstream::words;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Same,
+    /// All that differs is meant to, for this reason.
+    Deliberate(String),
+}
+
+struct Difference<'a> {
+    path: Vec<String>,
+    expected: Option<&'a Json>,
+    observed: Option<&'a Json>,
+}
+
+pub(super) fn judge(case: &Case, mut observed: Json, output: &Output) -> Result<Verdict> {
+    let Some(expected) = case.expect.as_object().filter(|members| !members.is_empty()) else {
+        bail!("the case expects nothing");
+    };
+    if let Some(members) = observed.as_object_mut() {
+        members.retain(|name, _| expected.contains_key(name));
+    }
+    let mut differences = Vec::new();
+    compare(case, Vec::new(), Some(&case.expect), Some(&observed), &mut differences);
+    let mut reasons = Vec::new();
+    for difference in &differences {
+        let reason = difference.reason(case, output);
+        ensure!(reason.is_some(), "{}", differences.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"));
+        reasons.extend(reason.map(|reason| format!("{reason}; all else matches. {difference}")));
+    }
+    Ok(if reasons.is_empty() { Verdict::Same } else { Verdict::Deliberate(reasons.join("\n")) })
+}
+
+fn compare<'a>(
+    case: &Case,
+    path: Vec<String>,
+    expected: Option<&'a Json>,
+    observed: Option<&'a Json>,
+    differences: &mut Vec<Difference<'a>>,
+) {
+    if case.ignore.contains(&path.join(".")) || (expected.is_none() && case.matching == Matching::Subset) {
+        return;
+    }
+    let below = |step: &dyn ToString| [&path[..], &[step.to_string()]].concat();
+    match (expected, observed) {
+        (Some(Json::Object(expected)), Some(Json::Object(observed))) => {
+            for name in expected.keys().chain(observed.keys()).collect::<BTreeSet<_>>() {
+                compare(case, below(name), expected.get(name), observed.get(name), differences);
+            }
+        }
+        (Some(Json::Array(expected)), Some(Json::Array(observed))) if expected.len() == observed.len() => {
+            for (nth, (expected, observed)) in expected.iter().zip(observed).enumerate() {
+                compare(case, below(&nth), Some(expected), Some(observed), differences);
+            }
+        }
+        (Some(Json::Number(a)), Some(Json::Number(b))) if (a.is_f64() || b.is_f64()) && a.as_f64() == b.as_f64() => {}
+        _ if expected == observed => {}
+        _ => differences.push(Difference { path, expected, observed }),
+    }
+}
+
+impl Difference<'_> {
+    /// Which of the two deliberate differences it is.
+    fn reason(&self, case: &Case, output: &Output) -> Option<&'static str> {
+        let (name, expected) = (self.path.last()?.as_str(), self.expected?);
+        match self.observed? {
+            Json::Null => {
+                let column = if self.path == ["datum"] { COLUMN } else { name };
+                output.has_null_despite_default(column).then_some("a NULL stays NULL whatever the column's default")
+            }
+            Json::String(text) if case.kind == "ddl" && matches!(name, "sql" | "q" | "ddl") && expected.is_string() => {
+                let typed = case.statements().next_back()?;
+                says_all_of(text, typed).then_some("DDL text is rewritten by tokens, not reprinted")
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Whether `text` has the tokens of `typed` in their order, whatever their case and quoting.
+fn says_all_of(text: &str, typed: &str) -> bool {
+    let spellings = |statement| -> Vec<_> {
+        let tokens = words(statement).into_iter();
+        tokens.map(|token| token.identifier().map_or(token.text.to_owned(), |name| name.to_lowercase())).collect()
+    };
+    let mut said = spellings(text).into_iter();
+    let is_optional = |word: &str| matches!(word, "if" | "exists" | ";");
+    spellings(typed).into_iter().all(|word| is_optional(&word) || said.any(|other| other == word))
+}
+
+impl fmt::Display for Difference<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [expected, observed] =
+            [self.expected, self.observed].map(|it| it.map_or("nothing".into(), Json::to_string));
+        write!(f, "{}: expected {expected}, got {observed}", self.path.join("."))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::json;
+    use tiderace_common::Ts;
+    use tiderace_common::rows::RowBatch;
+    use tiderace_common::schema::TableBuilder;
+    use tiderace_common::value::Value;
+
+    use super::*;
+
+    /// The case's only row is NULL in `c`, which has a default, and in `d`, which has none.
+    fn verdict(matching: &str, expected: &Json, observed: Json) -> Result<Verdict> {
+        let case = json!({
+            "kind": "ddl", "ddl": ["drop table if exists d.t"], "match": matching, "ignore": ["value.ts"],
+            "expect": {"value": expected},
+        });
+        let table = TableBuilder::new(1, "d", "t").columns(&["c int default '1'", "d int"]).build();
+        let mut rows = RowBatch::new(table.clone(), table.id());
+        rows.push_values(Ts(2), Ts(1), b"", None, Some(&[Value::Null; 2])).unwrap();
+        let output = Output { rows: vec![Arc::new(rows)], ..Output::default() };
+        judge(&serde_json::from_value(case).unwrap(), json!({"key": 1, "value": observed}), &output)
+    }
+
+    #[test]
+    fn only_a_subset_allows_more_members() {
+        let expected = json!({"a": [{"b": 1.0}], "ts": 1});
+        assert_eq!(verdict("json", &expected, json!({"a": [{"b": 1}], "ts": 2})).unwrap(), Verdict::Same);
+        let more = json!({"a": [{"b": 1, "c": 2}]});
+        assert_eq!(verdict("subset", &expected, more.clone()).unwrap(), Verdict::Same);
+        assert!(verdict("json", &expected, more.clone()).is_err() && verdict("fields", &expected, more).is_err());
+        for wrong in [json!({}), json!({"a": [{"b": 2}]}), json!({"a": [{"b": 1}, {"b": 1}]})] {
+            assert!(verdict("subset", &expected, wrong).is_err());
+        }
+        assert!(verdict("json", &json!(u64::MAX), json!(u64::MAX - 1)).is_err());
+    }
+
+    #[test]
+    fn skip_needs_a_deliberate_difference_and_no_other() {
+        let expected = json!({"sql": "DROP TABLE d.t", "c": 1, "d": 1});
+        let judged = |sql: &str, c: Json, d: Json| verdict("json", &expected, json!({"sql": sql, "c": c, "d": d}));
+        let is_skipped = |verdict| matches!(verdict, Ok(Verdict::Deliberate(_)));
+        assert!(is_skipped(judged("DROP TABLE `d`.`t`", json!(1), json!(1))));
+        assert!(is_skipped(judged("DROP TABLE d.t", Json::Null, json!(1))));
+        assert!(judged("DROP TABLE `d`.`other`", json!(1), json!(1)).is_err());
+        assert!(judged("DROP TABLE `d`.`t`", json!(2), json!(1)).is_err());
+        assert!(judged("DROP TABLE d.t", json!(1), Json::Null).is_err());
+    }
+}
