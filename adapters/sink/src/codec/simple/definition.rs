@@ -2,6 +2,7 @@
 
 use tiderace_common::schema::{Column, HandleKind, Index, TableSchema};
 
+use super::Options;
 use crate::codec::canal::Latin1;
 
 pub(super) struct Definition<'a> {
@@ -30,7 +31,7 @@ pub(super) struct IndexDefinition<'a> {
 }
 
 impl<'a> Definition<'a> {
-    pub(super) fn new(table: &'a TableSchema, latin1: Latin1) -> Self {
+    pub(super) fn new(table: &'a TableSchema, options: Options) -> Self {
         let layout = table.layout();
         let parts = |index: &'a Index| index.positions().map(|position| &layout.columns()[position]);
         let is_handle = |index: &Index| index.is_primary() && layout.handle_kind() == HandleKind::Int;
@@ -45,11 +46,12 @@ impl<'a> Definition<'a> {
             is_nullable: parts(index).any(Column::is_nullable),
             columns: parts(index).map(Column::name).collect(),
         };
-        Self {
-            table,
-            columns: layout.columns().iter().map(|column| ColumnDefinition::new(column, latin1)).collect(),
-            indexes: indexes.into_iter().map(describe).collect(),
+        let mut columns: Vec<_> = layout.columns().iter().map(|it| ColumnDefinition::new(it, options.latin1)).collect();
+        if options.has_checksums {
+            // A checksum covers the columns by id, and a consumer has nothing but this order to go by.
+            columns.sort_unstable_by_key(|definition| definition.column.id());
         }
+        Self { table, columns, indexes: indexes.into_iter().map(describe).collect() }
     }
 }
 

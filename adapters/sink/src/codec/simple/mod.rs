@@ -9,6 +9,7 @@ mod json;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ use jiff::tz::TimeZone;
 use tiderace_common::job::ActionType;
 use tiderace_common::rows::RowChange;
 use tiderace_common::schema::TableSchema;
+use tiderace_common::sql::{SqlMode, quote_identifier, tokenize};
 use tiderace_common::{DdlEvent, DdlStatement, Result, Ts};
 
 use self::definition::Definition;
@@ -26,15 +28,21 @@ use super::{Codec, Form, Message, Opener, RowEncoder};
 use crate::uri::Params;
 use crate::{Selection, SinkSettings};
 
+#[derive(Clone, Copy)]
+struct Options {
+    latin1: Latin1,
+    has_checksums: bool,
+}
+
 pub(crate) fn configure(params: &mut Params, settings: &SinkSettings) -> Result<Opener> {
-    let latin1 = Latin1::read(params)?;
+    let options = Options { latin1: Latin1::read(params)?, has_checksums: settings.row_checksums };
     let setting = settings.kafka_config.codec_config.encoding_format.as_ref();
     let opener = params.read("encoding-format", setting, "json or avro", |format| match format {
-        "json" => Some(SimpleCodec::<json::Json>::opener(latin1)),
-        "avro" => Some(SimpleCodec::<avro::Avro>::opener(latin1)),
+        "json" => Some(SimpleCodec::<json::Json>::opener(options)),
+        "avro" => Some(SimpleCodec::<avro::Avro>::opener(options)),
         _ => None,
     })?;
-    Ok(opener.unwrap_or_else(|| SimpleCodec::<json::Json>::opener(latin1)))
+    Ok(opener.unwrap_or_else(|| SimpleCodec::<json::Json>::opener(options)))
 }
 
 /// One of the two ways of writing the messages.
@@ -97,14 +105,14 @@ struct DdlMessage<'a> {
 }
 
 struct SimpleCodec<E> {
-    latin1: Latin1,
+    options: Options,
     zone: TimeZone,
     encoding: PhantomData<E>,
 }
 
 impl<E: Encoding> SimpleCodec<E> {
-    fn opener(latin1: Latin1) -> Opener {
-        Arc::new(move |context| Ok(Arc::new(Self { latin1, zone: context.time_zone.clone(), encoding: PhantomData })))
+    fn opener(options: Options) -> Opener {
+        Arc::new(move |context| Ok(Arc::new(Self { options, zone: context.time_zone.clone(), encoding: PhantomData })))
     }
 }
 
@@ -115,7 +123,7 @@ impl<E: Encoding> Codec for SimpleCodec<E> {
         let field = |position: usize| {
             let mut name = Vec::new();
             E::string(columns[position].name(), &mut name);
-            Field { position, name, is_binary: self.latin1.has_binary_values(&columns[position]) }
+            Field { position, name, is_binary: self.options.latin1.has_binary_values(&columns[position]) }
         };
         let render = |positions: &[usize]| {
             let mut fields: Vec<_> = positions.iter().copied().map(field).collect();
@@ -127,7 +135,7 @@ impl<E: Encoding> Codec for SimpleCodec<E> {
         E::string(&zone_name(&self.zone), &mut location);
         Ok(Arc::new(SimpleTable::<E> {
             schema: schema.clone(),
-            latin1: self.latin1,
+            options: self.options,
             zone: self.zone.clone(),
             head,
             location,
@@ -140,12 +148,12 @@ impl<E: Encoding> Codec for SimpleCodec<E> {
         let (before, after) = (statement.before.as_deref(), statement.after.as_deref());
         let message = DdlMessage {
             ddl_type: if ddl.action == ActionType::EXCHANGE_PARTITION { DdlType::Alter } else { ddl_type(ddl.action) },
-            sql: &statement.query,
+            sql: &self_contained(ddl, statement),
             commit_ts: ddl.commit_ts,
             now_ms,
             // Only the definition names the table, so a drop needs one too.
-            table: after.or(before).map(|table| Definition::new(table, self.latin1)),
-            previous: before.map(|table| Definition::new(table, self.latin1)),
+            table: after.or(before).map(|table| Definition::new(table, self.options)),
+            previous: before.map(|table| Definition::new(table, self.options)),
         };
         E::ddl(&message, &mut out.value);
         Ok(true)
@@ -158,6 +166,21 @@ impl<E: Encoding> Codec for SimpleCodec<E> {
 
     fn has_watermarks(&self) -> bool {
         true
+    }
+}
+
+/// Only its text says which database a statement alters, so one that relies on the current database is given its name.
+fn self_contained<'a>(ddl: &DdlEvent, statement: &'a DdlStatement) -> Cow<'a, str> {
+    const OPTIONS: [&str; 5] = ["DEFAULT", "CHARACTER", "CHAR", "CHARSET", "COLLATE"];
+    // CHARSET is not reserved.
+    let (query, is_name) = (&statement.query, |word: &str| word.eq_ignore_ascii_case(&statement.name.schema));
+    let after_alter_database = tokenize(query, SqlMode(ddl.sql_mode)).filter(|token| !token.is_trivia()).nth(2);
+    match after_alter_database.filter(|_| ddl.action == ActionType::MODIFY_SCHEMA_CHARSET) {
+        Some(token) if OPTIONS.iter().any(|option| token.is_keyword(option)) && !is_name(token.text) => {
+            let (head, options) = query.split_at(token.start);
+            format!("{head}{} {options}", quote_identifier(&statement.name.schema)).into()
+        }
+        _ => query.into(),
     }
 }
 
@@ -174,7 +197,7 @@ fn zone_name(zone: &TimeZone) -> String {
 
 struct SimpleTable<E> {
     schema: Arc<TableSchema>,
-    latin1: Latin1,
+    options: Options,
     zone: TimeZone,
     head: Vec<u8>,
     location: Vec<u8>,
@@ -193,7 +216,7 @@ impl<E: Encoding> RowEncoder for SimpleTable<E> {
     }
 
     fn bootstrap(&self, now_ms: i64, out: &mut Message) -> bool {
-        E::bootstrap(&Definition::new(&self.schema, self.latin1), now_ms, &mut out.value);
+        E::bootstrap(&Definition::new(&self.schema, self.options), now_ms, &mut out.value);
         true
     }
 

@@ -146,6 +146,28 @@ fn drop_names_its_table_and_exchange_is_an_alter() {
 }
 
 #[test]
+fn altered_database_is_always_named() {
+    let ddl = DdlEvent::new(Ts(5), ActionType::MODIFY_SCHEMA_CHARSET, Scope::All);
+    for (database, query, sent) in [
+        ("d", "alter schema collate x", "alter schema `d` collate x"),
+        ("d", "ALTER DATABASE d CHARSET x", "ALTER DATABASE d CHARSET x"),
+        ("charset", "ALTER DATABASE charset CHARSET x", "ALTER DATABASE charset CHARSET x"),
+    ] {
+        let statement = DdlStatement::new(TableName::new(database, ""), query);
+        assert_eq!(parsed(&Protocol::new(JSON).ddl(&ddl, &statement))["sql"], sent);
+    }
+}
+
+#[test]
+fn with_checksums_columns_are_listed_as_they_are_summed() {
+    for (row_checksums, first) in [(false, "v"), (true, "id")] {
+        let protocol = Protocol::with(JSON, SinkSettings { row_checksums, ..Default::default() });
+        let message = parsed(&bootstrap(&protocol, &table().set("cols/0/id", json!(3))));
+        assert_eq!(message["tableSchema"]["columns"][0]["name"], first);
+    }
+}
+
+#[test]
 fn watermark_has_only_its_times() {
     assert_eq!(
         Protocol::new(JSON).watermark(Ts(5)).value,
