@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use futures::FutureExt;
 use jiff::tz::TimeZone;
 use serde_json::Value as Json;
 use tiderace_common::codec::{Handle, RowFormat, record_key};
@@ -11,7 +12,7 @@ use tiderace_common::rows::RowBatch;
 use tiderace_common::schema::{TableBuilder, TableSchema};
 use tiderace_common::sql::{SqlMode, TokenKind, tokenize};
 use tiderace_common::{RowWrite, Ts};
-use tiderace_sink::codec::canal::{CanalEncoder, CanalOptions};
+use tiderace_sink::codec::csv::CsvFormat;
 use tiderace_sink::codec::{CodecConfig, Form, Message};
 use tiderace_sink::{Selection, SinkContext, SinkSettings, mysql_requests};
 
@@ -29,16 +30,99 @@ fn accepted(schema: &Arc<TableSchema>) -> Vec<RowBatch> {
     batches
 }
 
-#[test]
-fn message_is_json_with_a_string_or_null_for_each_column() {
+fn zone() -> TimeZone {
+    TimeZone::fixed(jiff::tz::offset(14))
+}
+
+/// Gives `check` the value of each accepted row's message, and the number of columns.
+fn each_message(query: &str, check: impl Fn(&[u8], usize)) {
     let schema = Sample::every_type().schema;
-    let mut encoder = CanalEncoder::new(CanalOptions::default(), TimeZone::fixed(jiff::tz::offset(14)));
+    let mut context = SinkContext::new("default", "damaged".parse().expect("a name"));
+    context.time_zone = zone();
+    let codec = CodecConfig::parse(query, &SinkSettings::default()).and_then(|config| config.open(&context));
+    let encoder = codec.expect("a codec").table(&Selection::all(schema.clone()), "topic").now_or_never();
+    let encoder = encoder.expect("no registry").expect("an encoder");
     for batch in accepted(&schema) {
-        let mut out = Vec::new();
-        encoder.table(&schema).row(batch.last().unwrap(), 0, &mut out);
-        let message: Json = serde_json::from_slice(&out).unwrap();
-        let values = message["data"][0].as_object().unwrap().values();
-        assert_eq!(values.filter(|value| value.is_string() || value.is_null()).count(), schema.columns().len());
+        let mut message = Message::default();
+        encoder.row(batch.last().expect("a row"), Form::Whole, 0, &mut message).expect(query);
+        check(&message.value, schema.columns().len());
+    }
+}
+
+#[test]
+fn message_is_json_with_a_value_for_each_column() {
+    let is_text: fn(&Json) -> bool = |value| value.is_string() || value.is_null();
+    for (query, image, is_value) in [
+        ("protocol=canal-json", "/data/0", is_text),
+        ("protocol=open-protocol", "/u", |column| column.get("v").is_some_and(|v| !v.is_object())),
+        ("protocol=simple", "/data", |value| value.is_string() || value.is_null() || value["value"].is_string()),
+    ] {
+        each_message(query, |value, columns| {
+            let message: Json = serde_json::from_slice(value).expect(query);
+            let values = message.pointer(image).and_then(Json::as_object).expect(query).values();
+            assert_eq!(values.filter(|value| is_value(value)).count(), columns, "{message}");
+        });
+    }
+}
+
+/// Passes over Avro's binary encoding, and panics where it is cut short or a string is not UTF-8.
+struct Avro<'a>(&'a [u8]);
+
+impl Avro<'_> {
+    fn take(&mut self, length: usize) -> &[u8] {
+        self.0.split_off(..length).expect("more bytes")
+    }
+
+    /// Exact if it is not negative.
+    fn long(&mut self) -> usize {
+        let length = 1 + self.0.iter().take_while(|&&byte| byte >= 0x80).count();
+        self.take(length).iter().rev().fold(0, |number, &byte| number << 7 | usize::from(byte & 0x7f)) / 2
+    }
+
+    /// Each letter is a type: long, float, double, bytes or string.
+    fn pass(&mut self, types: &str) {
+        for letter in types.chars() {
+            let length = match letter {
+                'f' => 4,
+                'd' => 8,
+                _ => self.long(),
+            };
+            if letter != 'l' {
+                assert!(str::from_utf8(self.take(length)).is_ok() || letter != 's');
+            }
+        }
+    }
+}
+
+#[test]
+fn simple_avro_has_a_sound_branch_for_each_column() {
+    each_message("protocol=simple&encoding-format=avro", |value, columns| {
+        let mut avro = Avro(value);
+        avro.pass("llllssllllllll");
+        for _image in 0..2 {
+            assert_eq!([avro.long(), avro.long()], [1, columns]);
+            for _ in 0..columns {
+                avro.pass("s");
+                let branch = avro.long();
+                avro.pass(["", "l", "f", "d", "s", "b", "ss", "l"][branch]);
+            }
+            assert_eq!(avro.long(), 0);
+        }
+        assert!(avro.0.is_empty());
+    });
+}
+
+#[test]
+fn csv_record_has_a_field_for_each_column() {
+    let schema = Sample::every_type().schema;
+    let mut encoder =
+        CsvFormat::parse(&SinkSettings::default()).unwrap().table(&Selection::all(schema.clone()), zone());
+    for batch in accepted(&schema) {
+        let mut record = Vec::new();
+        encoder.row(batch.last().unwrap(), &mut record);
+        let unquoted = record.split(|&byte| byte == b'"').step_by(2).flatten();
+        let separators: Vec<_> = unquoted.copied().filter(|byte| b",\r\n".contains(byte)).collect();
+        assert_eq!(separators, [&b",".repeat(2 + schema.columns().len())[..], b"\r\n"].concat());
     }
 }
 
