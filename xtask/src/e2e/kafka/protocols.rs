@@ -28,6 +28,25 @@ pub(super) const PROTOCOLS: &[Protocol] = &[
         tables: Tables::All,
     },
     Protocol {
+        name: "open-protocol",
+        parameters: "protocol=open-protocol",
+        decoder: "open_protocol",
+        tables: Tables::All,
+    },
+    Protocol { name: "simple", parameters: "protocol=simple", decoder: "simple", tables: Tables::All },
+    Protocol {
+        name: "simple-avro",
+        parameters: "protocol=simple&encoding-format=avro",
+        decoder: "simple_avro",
+        tables: Tables::All,
+    },
+    Protocol {
+        name: "simple-checksums",
+        parameters: "protocol=simple&encoding-format=avro",
+        decoder: "simple_checksums",
+        tables: Tables::WithChecksums,
+    },
+    Protocol {
         name: "debezium",
         parameters: "protocol=debezium&enable-tidb-extension=true",
         decoder: "debezium",
