@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tiderace_common::schema::TableName;
 use tiderace_common::{Changefeed, Error, Result};
+use tiderace_eventservice::check_row_filters;
 
 use crate::feed::Feed;
 use crate::node::Node;
@@ -13,8 +14,10 @@ pub(crate) async fn create(node: &Node, feeds: impl Iterator<Item = &Arc<Feed>>)
     for feed in feeds {
         let tables = node.tables(&feed.changefeed.filter, feed.start).await?;
         check_eligible(&feed.changefeed, &tables.ineligible)?;
-        if feed.sink_config().has_table_rules() {
+        let has_expressions = feed.changefeed.filter.events.rules().iter().any(|rule| !rule.expressions.is_empty());
+        if has_expressions || feed.sink_config().has_table_rules() {
             for table in node.definitions(&feed.changefeed.filter, &tables, feed.start).await? {
+                check_row_filters(&feed.changefeed, &table)?;
                 feed.sink_config().check_table(&table)?;
             }
         }

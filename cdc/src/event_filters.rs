@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 use tiderace_common::{Error, EventFilter, EventRule, Result, RowImage, TableMatcher, Ts};
+use tiderace_eventservice::Expression;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -37,6 +38,7 @@ impl EventRuleConfig {
             (RowImage::Deleted, &self.ignore_delete_value_expr),
         ] {
             if !text.is_empty() {
+                Expression::check_syntax(text).map_err(|error| error.context(image.setting()))?;
                 rule.expressions.push((image, text.clone()));
             }
         }

@@ -65,6 +65,11 @@ impl EventFilter {
         self.rules.is_empty() && self.start_timestamps.is_empty()
     }
 
+    /// Whether any start ts is left out.
+    pub fn ignores_transactions(&self) -> bool {
+        !self.start_timestamps.is_empty()
+    }
+
     /// Whether whatever started at `start_ts` is left out.
     pub fn ignores_transaction(&self, start_ts: Ts) -> bool {
         self.start_timestamps.binary_search(&start_ts).is_ok()

@@ -1,10 +1,12 @@
-//! Turns stored changes into rows, under one changefeed's integrity settings.
+//! Turns stored changes into rows, under one changefeed's settings and filters.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tiderace_common::codec::{ChecksumStatus, column_checksum, verify_checksum};
 use tiderace_common::rows::{RowBatch, RowChecksums};
-use tiderace_common::{ChangeKind, ChangefeedId, Error, ErrorKind, Integrity, RawChange, Result};
+use tiderace_common::{ChangeKind, Changefeed, ChangefeedId, Error, ErrorKind, Integrity, RawChange, Result};
+
+use crate::row_filter::RowFilter;
 
 /// The bytes of a key that a message shows.
 const KEY_SHOWN: usize = 128;
@@ -12,6 +14,7 @@ const KEY_SHOWN: usize = 128;
 pub(crate) struct Mounter {
     changefeed: ChangefeedId,
     integrity: Integrity,
+    split_updates: bool,
     corrupt_rows: AtomicU64,
 }
 
@@ -23,27 +26,34 @@ pub(crate) enum Mounted {
 }
 
 impl Mounter {
-    pub(crate) fn new(changefeed: ChangefeedId, integrity: Integrity) -> Self {
-        Self { changefeed, integrity, corrupt_rows: AtomicU64::new(0) }
+    pub(crate) fn new(changefeed: &Changefeed) -> Self {
+        let Changefeed { integrity, split_updates, .. } = *changefeed;
+        Self { changefeed: changefeed.id.clone(), integrity, split_updates, corrupt_rows: AtomicU64::new(0) }
     }
 
-    pub(crate) fn mount(&self, rows: &mut RowBatch, change: &RawChange) -> Result<Mounted> {
+    pub(crate) fn mount(&self, rows: &mut RowBatch, change: &RawChange, filter: Option<&RowFilter>) -> Result<Mounted> {
         // Deleting a key that holds no row changes nothing.
-        if change.value.is_empty() && change.old_value.is_empty() {
+        if change.value.is_empty() && change.old_value.is_empty() || is_ignored(change, filter) {
             return Ok(Mounted::Whole);
         }
         decode(rows, change)?;
-        let is_split = rows.last_changes_unique_key();
+        let is_split = self.split_updates && rows.last_changes_unique_key();
         if is_split {
             rows.keep_before_of_last();
         }
         self.check(rows, change)?;
+        apply(filter, rows, change)?;
         Ok(if is_split { Mounted::InsertDeferred } else { Mounted::Whole })
     }
 
     /// Adds the insert that [`Self::mount`] deferred for `change`, if it did.
-    pub(crate) fn mount_deferred_insert(&self, rows: &mut RowBatch, change: &RawChange) -> Result<()> {
-        if change.kind() != ChangeKind::Update {
+    pub(crate) fn mount_deferred_insert(
+        &self,
+        rows: &mut RowBatch,
+        change: &RawChange,
+        filter: Option<&RowFilter>,
+    ) -> Result<()> {
+        if change.kind() != ChangeKind::Update || is_ignored(change, filter) {
             return Ok(());
         }
         decode(rows, change)?;
@@ -52,7 +62,8 @@ impl Mounter {
             return Ok(());
         }
         rows.keep_after_of_last();
-        self.check(rows, change)
+        self.check(rows, change)?;
+        apply(filter, rows, change)
     }
 
     /// Verifies the images that the last row kept.
@@ -91,6 +102,21 @@ impl Mounter {
     }
 }
 
+fn is_ignored(change: &RawChange, filter: Option<&RowFilter>) -> bool {
+    filter.is_some_and(|filter| filter.ignores(change.kind(), change.start_ts))
+}
+
+/// Takes back the row that was just added for `change`, if the filter drops it.
+#[inline]
+fn apply(filter: Option<&RowFilter>, rows: &mut RowBatch, change: &RawChange) -> Result<()> {
+    if let Some(filter) = filter
+        && filter.drops_last(rows).map_err(|error| error.context(describe(rows, change)))?
+    {
+        rows.pop();
+    }
+    Ok(())
+}
+
 fn decode(rows: &mut RowBatch, change: &RawChange) -> Result<()> {
     let (before, after) = change.images();
     rows.push_encoded(change.commit_ts, change.start_ts, &change.key, before, after)
@@ -100,5 +126,5 @@ fn decode(rows: &mut RowBatch, change: &RawChange) -> Result<()> {
 #[cold]
 fn describe(rows: &RowBatch, change: &RawChange) -> String {
     let key = hex::encode(&change.key[..change.key.len().min(KEY_SHOWN)]);
-    format!("the row of {} with key {key}, committed at {}", rows.schema().name(), change.commit_ts)
+    format!("the row of {} with key {key}, committed at {}", rows.schema().source_name(), change.commit_ts)
 }

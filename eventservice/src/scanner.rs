@@ -10,6 +10,7 @@ use tiderace_common::{
 };
 
 use crate::mounter::Mounted;
+use crate::row_filter::RowFilter;
 use crate::status::ChangefeedStatus;
 
 /// Rows of many empty columns grow when they are decoded. A scan also stops at this many times its size limit.
@@ -21,6 +22,7 @@ pub(crate) struct Scan {
     pub reader: ReaderId,
     pub table: TableId,
     pub schema: Arc<TableSchema>,
+    pub filter: Option<Arc<RowFilter>>,
     pub from: Cursor,
     pub until: Position,
 }
@@ -32,7 +34,7 @@ pub(crate) struct Scanned {
 }
 
 impl Scan {
-    /// Reads about `max_bytes`, and always at least one change if there is one.
+    /// Reads about `max_bytes`, and always at least one change if there is one. Filtered changes count too.
     pub(crate) async fn run(
         &self,
         store: &dyn EventStore,
@@ -47,8 +49,8 @@ impl Scan {
         let mut transaction = (start.commit_ts, start.start_ts);
         let mut changes = Changes::after(start);
         let mut rows = RowBatch::new(self.schema.clone(), self.table);
-        let mut bytes_read = 0;
-        loop {
+        let (filter, mut bytes_read) = (self.filter.as_deref(), 0);
+        let cursor = loop {
             let is_full = bytes_read >= max_bytes || bytes_read > 0 && rows.memory_size() / MAX_GROWTH >= max_bytes;
             if changes.needs_page() {
                 // A full scan only looks at the next change, to learn how much is complete.
@@ -71,21 +73,25 @@ impl Scan {
                 pass = ScanPass::First;
             }
             let Some(change) = next else {
-                return Ok(Scanned { rows, cursor: self.until.into(), bytes_read });
+                break self.until.into();
             };
             if is_full && (may_cut || !continues) {
-                let cursor = cursor_before(change, transaction, changes.last(), pass);
-                return Ok(Scanned { rows, cursor, bytes_read });
+                break cursor_before(change, transaction, changes.last(), pass);
             }
             transaction = transaction_of(change);
             if pass == ScanPass::Second {
-                status.mounter.mount_deferred_insert(&mut rows, change)?;
-            } else if status.mounter.mount(&mut rows, change)? == Mounted::InsertDeferred {
+                status.mounter.mount_deferred_insert(&mut rows, change, filter)?;
+            } else if status.mounter.mount(&mut rows, change, filter)? == Mounted::InsertDeferred {
                 pass = ScanPass::FirstWithSplits;
             }
             bytes_read += change.payload_size();
             changes.next += 1;
+        };
+        if filter.is_some() {
+            // Room was made for the rows that were dropped, and would be held against the quota.
+            rows.shrink_to_fit();
         }
+        Ok(Scanned { rows, cursor, bytes_read })
     }
 }
 

@@ -5,18 +5,25 @@ use std::sync::Arc;
 use tiderace_common::{Changefeed, MemoryBudget, Position, Ts};
 
 use crate::mounter::Mounter;
+use crate::row_filter::RowFilters;
 
 pub(crate) struct ChangefeedStatus {
     pub changefeed: Arc<Changefeed>,
     pub mounter: Mounter,
+    pub row_filters: RowFilters,
     /// Covers rows from before their scan until the dispatcher drops them.
     pub quota: MemoryBudget,
 }
 
 impl ChangefeedStatus {
     pub(crate) fn new(changefeed: Arc<Changefeed>) -> Self {
-        let mounter = Mounter::new(changefeed.id.clone(), changefeed.integrity);
-        Self { mounter, quota: MemoryBudget::new(changefeed.memory_quota), changefeed }
+        let mounter = Mounter::new(&changefeed);
+        Self {
+            mounter,
+            row_filters: RowFilters::default(),
+            quota: MemoryBudget::new(changefeed.memory_quota),
+            changefeed,
+        }
     }
 
     /// The first syncpoint past `position`. It depends on nothing else, so every stream derives the same ones.

@@ -8,6 +8,7 @@ use tiderace_common::{
     StreamEvent, TableId, Ts,
 };
 
+use crate::row_filter::RowFilter;
 use crate::scan_queue::{Outcome, Task};
 use crate::scanner::Scan;
 use crate::status::ChangefeedStatus;
@@ -35,6 +36,8 @@ pub(crate) struct Stream {
     pub ready: bool,
     /// Whether it is in the session's list of streams that the schema store holds back.
     pub awaits_schema: bool,
+    /// Goes with `schema`.
+    filter: Option<Arc<RowFilter>>,
     last_commit: Ts,
     sequence: u64,
 }
@@ -74,6 +77,7 @@ impl Stream {
             released: from,
             stored: if table == TableId::TRIGGER { Ts::MAX } else { Ts::ZERO },
             schema: None,
+            filter: None,
             repeat: true,
             spoke: false,
             silent_sweeps: 0,
@@ -118,7 +122,12 @@ impl Stream {
     }
 
     /// Takes the definition at [`Self::schema_ts`], and returns the handshake if that was owed.
-    pub(crate) fn handle_schema(&mut self, schema: Option<Arc<TableSchema>>) -> Option<StreamEvent> {
+    pub(crate) fn handle_schema(
+        &mut self,
+        schema: Option<Arc<TableSchema>>,
+        status: &ChangefeedStatus,
+    ) -> Option<StreamEvent> {
+        self.filter = schema.as_ref().and_then(|table| status.row_filters.of(&status.changefeed, table));
         self.schema = schema;
         let was_opening = std::mem::replace(&mut self.state, State::Flowing) == State::Opening;
         // A resolved event follows the handshake even if the stream has nowhere to go.
@@ -142,7 +151,8 @@ impl Stream {
 
         let may_have_rows = self.last_commit.min(until.ts) > self.cursor.position.ts;
         if let (true, Some(reader), Some(schema)) = (may_have_rows, self.reader(), &self.schema) {
-            let scan = Scan { reader, table: self.table, schema: schema.clone(), from: self.cursor.clone(), until };
+            let (schema, filter) = (schema.clone(), self.filter.clone());
+            let scan = Scan { reader, table: self.table, schema, filter, from: self.cursor.clone(), until };
             self.state = State::Scanning;
             return Step::Scan(Task { dispatcher: self.id, epoch: self.epoch, scan });
         }

@@ -36,7 +36,8 @@ impl Session {
         if !ids.is_empty() {
             for (id, schema) in ids.iter().zip(self.shared.schemas.table_schemas(&tables).await?) {
                 let schema = schema.map(|schema| self.status.changefeed.filter.routes.apply(schema));
-                self.outbox.extend(self.streams.get_mut(id).and_then(|stream| stream.handle_schema(schema)));
+                self.outbox
+                    .extend(self.streams.get_mut(id).and_then(|stream| stream.handle_schema(schema, &self.status)));
             }
         }
 

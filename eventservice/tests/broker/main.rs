@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod filters;
 mod integrity;
 mod opening;
 mod ordering;

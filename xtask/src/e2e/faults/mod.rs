@@ -1,7 +1,7 @@
 //! The `faults` suite: `cdc run` between a testbed in this process and MySQL, run into one fault at a time.
 
 mod downstream;
-mod rig;
+pub(super) mod rig;
 mod upstream;
 
 use std::time::Instant;

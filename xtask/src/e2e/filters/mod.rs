@@ -1,5 +1,25 @@
-//! The `filters` suite.
+//! The `filters` suite: expressions against MySQL's answers, and changefeeds with event filters.
 
-pub(super) async fn run(_: &super::Args, _: &super::mysql::Mysql, _: &mut crate::report::Report) -> anyhow::Result<()> {
-    anyhow::bail!("the filters suite has no cases")
+mod changefeeds;
+mod collations;
+mod differential;
+mod fixed;
+mod grammar;
+mod scenario;
+mod start_ts;
+mod table;
+
+use anyhow::Result;
+
+use super::Args;
+use super::mysql::Mysql;
+use super::sql::runner::run_cases;
+use crate::report::Report;
+
+pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Result<()> {
+    differential::run(args, mysql, report).await?;
+    if args.selects(start_ts::NAME) {
+        report.record(start_ts::NAME, start_ts::run(mysql, &args.binaries().await?).await);
+    }
+    run_cases("filters", changefeeds::ALL, args, mysql, report).await
 }
