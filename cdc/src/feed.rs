@@ -213,6 +213,9 @@ impl Feed {
             let Some(announced) = stop.run_until_cancelled(announce).await else { return Ok(()) };
             announced?;
         }
+        let mut maintaining = self.options.clone();
+        // Rows that gather hold the checkpoint without being stuck.
+        maintaining.stall_after += sink.gathering().map_or(Duration::ZERO, |gathering| gathering.interval);
         let mut options = DispatcherOptions::default();
         options.lanes = node.cores;
         (options.rows_written, options.ddls_written) = (self.rows_written.clone(), self.ddls_written.clone());
@@ -226,7 +229,7 @@ impl Feed {
             options,
         );
         let maintainer =
-            Maintainer::new(changefeed.clone(), term, services.clone(), self.options.clone(), self.progress.clone());
+            Maintainer::new(changefeed.clone(), term, services.clone(), maintaining, self.progress.clone());
 
         // Each stops when the other has ended. On `stop` the dispatchers go first, so their last reports are saved.
         let (stop_dispatchers, stop_maintainer) = (stop.child_token(), CancellationToken::new());
