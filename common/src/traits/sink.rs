@@ -45,7 +45,8 @@ pub trait Sink: Send + Sync {
     /// Writes rows of any number of spans. The batches of one span come in order and under one table definition.
     ///
     /// Within a transaction, an update that changes a unique key has become a delete and an insert, and all deletes
-    /// precede all inserts. Rows gather while a call runs, so a slower sink gets larger calls.
+    /// precede all inserts, unless [`split_updates`](crate::Changefeed::split_updates) is off. Rows
+    /// gather while a call runs, so a slower sink gets larger calls.
     async fn write_rows(&self, rows: &[RowWrite]) -> Result<()>;
 
     /// Executes a DDL's statements, of which there may be none.
