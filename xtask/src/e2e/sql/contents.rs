@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row, Value};
 
-use super::renaming::{Name, Renaming, rename_in};
+use super::renaming::{Name, Renaming, rename_in, without_qualifiers};
 use crate::e2e::mysql::Server;
 
 const SYSTEM_DATABASES: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
@@ -26,6 +26,8 @@ pub(crate) struct Contents {
 #[derive(Debug, Default)]
 struct Object {
     is_view: bool,
+    /// Whether it stands under another name than on its server.
+    is_renamed: bool,
     definition: Vec<u8>,
     /// How often each row occurs, under a rendering that tells all values apart.
     rows: BTreeMap<String, usize>,
@@ -69,7 +71,7 @@ impl Contents {
                 }
                 rows => rows.context(object)?,
             };
-            self.objects.insert(name, Object { is_view, definition, rows });
+            self.objects.insert(name, Object { is_view, is_renamed: false, definition, rows });
         }
         Ok(())
     }
@@ -83,10 +85,11 @@ impl Contents {
         let tables = self.objects.keys().filter(|name| name.table.is_some());
         let moves: Vec<_> = tables.filter_map(|name| Some((name.clone(), renaming(name)?))).collect();
         let mut objects = BTreeMap::<Name, Object>::new();
-        for (from, Object { is_view, definition, rows }) in self.objects {
+        for (from, Object { is_view, definition, rows, .. }) in self.objects {
             let Some(to) = renaming(&from) else { continue };
             let definition = rename_in(&definition, (&from, &to), &moves);
-            let object = objects.entry(to).or_insert(Object { is_view, definition, rows: BTreeMap::new() });
+            let empty = Object { is_view, is_renamed: from != to, definition, rows: BTreeMap::new() };
+            let object = objects.entry(to).or_insert(empty);
             rows.into_iter().for_each(|(row, count)| *object.rows.entry(row).or_default() += count);
         }
         Self { objects }
@@ -114,7 +117,11 @@ impl Contents {
 
 impl Object {
     fn definition_difference(&self, downstream: &Self, name: &str) -> Option<String> {
-        (self.definition != downstream.definition).then(|| {
+        let is_equal = match self.is_view && self.is_renamed {
+            true => without_qualifiers(&self.definition) == without_qualifiers(&downstream.definition),
+            false => self.definition == downstream.definition,
+        };
+        (!is_equal).then(|| {
             let [source, downstream] = [self, downstream].map(|object| String::from_utf8_lossy(&object.definition));
             format!("{name} is defined differently\nsource: {source}\ndownstream: {downstream}")
         })
@@ -215,7 +222,7 @@ mod tests {
 
     fn table(definition: &str, rows: &[(&str, usize)]) -> Contents {
         let rows = rows.iter().map(|&(row, count)| (row.to_owned(), count)).collect();
-        let object = Object { is_view: false, definition: definition.into(), rows };
+        let object = Object { definition: definition.into(), rows, ..Object::default() };
         Contents { objects: BTreeMap::from([(Name::of_table("d", "t"), object)]) }
     }
 

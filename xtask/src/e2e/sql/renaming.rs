@@ -59,9 +59,37 @@ pub(super) fn rename_in(definition: &[u8], (from, to): (&Name, &Name), moves: &[
     renamed
 }
 
+/// A view's definition without the qualifiers of its columns and the aliases of its tables. A renamed table can need an
+/// alias that the source's lacks, and MySQL then prints every qualifier differently.
+pub(super) fn without_qualifiers(definition: &[u8]) -> Vec<u8> {
+    // Text and names alternate. A doubled quote gives an empty piece of text, which continues the name.
+    let pieces: Vec<_> = definition.split(|&byte| byte == b'`').collect();
+    let mut names = Vec::<(&[u8], Vec<u8>)>::new();
+    for pair in pieces.chunks(2) {
+        match (pair, names.last_mut()) {
+            ([b"", rest], Some((_, name))) => name.extend([b"``", *rest].concat()),
+            ([b".", part], Some((_, name))) => *name = part.to_vec(),
+            _ => names.push((pair[0], pair.get(1).map(|name| name.to_vec()).unwrap_or_default())),
+        }
+    }
+    let unless_alias = |(before, name): (&[u8], Vec<u8>)| match before {
+        b" " | b") " => before.trim_ascii_end().to_vec(),
+        _ => [before, b"`", &name, b"`"].concat(),
+    };
+    names.into_iter().flat_map(unless_alias).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn views_may_differ_in_aliases_but_not_in_tables_or_columns() {
+        let plain = without_qualifiers(b"select `d`.`t``2`.`x` AS `x` from `d`.`t``2` where 1");
+        assert_eq!(plain, without_qualifiers(b"select `t`.`x` AS `x` from `d`.`t``2` `t` where 1"));
+        assert_ne!(plain, without_qualifiers(b"select `t`.`x` AS `x` from `d`.`u``2` `t` where 1"));
+        assert_ne!(plain, without_qualifiers(b"select `t`.`x` AS `y` from `d`.`t``2` `t` where 1"));
+    }
 
     #[test]
     fn names_of_tables_change_and_names_of_columns_do_not() {
