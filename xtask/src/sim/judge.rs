@@ -107,7 +107,7 @@ impl Judge {
         };
         let (op, marks) = &table.ops[index];
         let (name, images) = (batch.schema().name(), [change.before(), change.after()].map(|row| row.map(read)));
-        check!("row", (&*name.schema, &*name.table) == op.table.name, "{what} is for {name}, not {:?}", op.table.name);
+        check!("row", (&*name.schema, &*name.table) == op.name, "{what} is for {name}, not {:?}", op.name);
         check!(
             "row",
             [&images[0], &images[1]] == [&op.before, &op.after],

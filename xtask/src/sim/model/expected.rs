@@ -1,7 +1,6 @@
 //! What one changefeed's sink has to be given.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use tiderace_common::job::ActionType as A;
 use tiderace_common::{Position, TableId, Ts};
@@ -24,8 +23,8 @@ pub(crate) struct Op {
     pub key: i64,
     pub before: Option<Row>,
     pub after: Option<Row>,
-    /// The definition just before its commit.
-    pub table: Arc<Table>,
+    /// The name downstream that its table had just before its commit.
+    pub name: Name,
     /// Whether it is half of an update that changes a unique key.
     pub is_split: bool,
 }
@@ -58,7 +57,7 @@ impl Expected {
             for change in changes.iter().filter(|change| covers(change.commit_ts)) {
                 let table = history.table_at(*id, change.commit_ts.prev());
                 if let Some(table) = table.filter(|table| feed.filter.replicates(table)) {
-                    ops.entry(*id).or_default().extend(ops_of(change, table));
+                    ops.entry(*id).or_default().extend(ops_of(change, table, feed.filter.target(table.name)));
                 }
             }
         }
@@ -90,10 +89,10 @@ impl FeedPlan {
     }
 }
 
-fn ops_of(change: &Change, table: &Arc<Table>) -> Vec<Op> {
+fn ops_of(change: &Change, table: &Table, name: Name) -> Vec<Op> {
     let [before, after] = [&change.before, &change.after].map(|row| row.as_ref().map(|row| row.under(table)));
     let Change { commit_ts, start_ts, key, .. } = *change;
-    let op = |before, after, is_split| Op { commit_ts, start_ts, key, before, after, table: table.clone(), is_split };
+    let op = |before, after, is_split| Op { commit_ts, start_ts, key, before, after, name, is_split };
     match (&before, &after) {
         (None, None) => Vec::new(),
         (Some(old), Some(new)) if table.has_unique && old.get(UNIQUE) != new.get(UNIQUE) => {
@@ -113,13 +112,14 @@ fn block_of(job: &Job, before: &Catalog, after: &Catalog, filter: &Filter) -> Op
         tables: filter.ids(job.locks.iter().chain(&job.bypasses)),
         added: &new - &old,
         dropped: &old - &new,
-        statements: job.statements.iter().filter(passes).map(|statement| statement.name).collect(),
+        statements: job.statements.iter().filter(passes).map(|statement| filter.target(statement.name)).collect(),
         refused: filter.refuses(job, after).then_some(job.id),
     };
     let action = job.kind.action();
-    // A repair gives no statement, but later rows have other columns.
-    let is_repaired = action == A::REPAIR_TABLE && !block.tables.is_empty();
-    if block.statements.is_empty() && old == new && block.refused.is_none() && !is_repaired {
+    let is_withheld = filter.withholds(action) && !std::mem::take(&mut block.statements).is_empty();
+    // A repair or a withheld job gives no statement, but later rows have other columns or another name.
+    let is_redefined = (action == A::REPAIR_TABLE || is_withheld) && !block.tables.is_empty();
+    if block.statements.is_empty() && old == new && block.refused.is_none() && !is_redefined {
         return None;
     }
     if action == A::CREATE_VIEW {

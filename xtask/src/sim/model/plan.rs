@@ -6,14 +6,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use tiderace_common::job::ActionType as A;
 use tiderace_common::mock::SafePointSemantics;
-use tiderace_common::{Atomicity, Changefeed, Result, TableId, TableMatcher, Ts};
+use tiderace_common::{Atomicity, Changefeed, EventFilter, EventRule, Result, TableId, TableMatcher, Ts};
 use tiderace_eventservice::BrokerOptions;
 
 use super::catalog::{Catalog, Key, Name, Table, physical_ids};
 use super::history::{BEAT, History};
-use super::jobs::Job;
+use super::jobs::{Job, SCHEMAS};
 use crate::sim::chaos::pick;
+
+/// What a changefeed with an event filter withholds.
+const WITHHELD: [(&str, &[A]); 7] = [
+    ("create table", &[A::CREATE_TABLE, A::CREATE_TABLES]),
+    ("create view", &[A::CREATE_VIEW]),
+    ("add column", &[A::ADD_COLUMN]),
+    ("rename table", &[A::RENAME_TABLE, A::RENAME_TABLES]),
+    ("truncate table", &[A::TRUNCATE_TABLE]),
+    ("drop table", &[A::DROP_TABLE]),
+    ("drop database", &[A::DROP_SCHEMA]),
+];
 
 pub(crate) struct Plan {
     pub history: Arc<History>,
@@ -40,6 +52,9 @@ pub(super) struct Filter {
     rules: Rules,
     force_replicate: bool,
     ignore_ineligible: bool,
+    has_event_filter: bool,
+    /// Routes each of the two schemas to the other.
+    swaps_schemas: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +87,14 @@ impl FeedPlan {
         changefeed.filter.rules = TableMatcher::parse(filter.rules.text(), false)?;
         changefeed.filter.force_replicate = filter.force_replicate;
         changefeed.filter.ignore_ineligible = filter.ignore_ineligible;
+        if filter.has_event_filter {
+            let rule = EventRule::new(TableMatcher::default(), &WITHHELD.map(|(name, _)| name), &[])?;
+            changefeed.filter.events = EventFilter::new(vec![rule], Vec::new());
+        }
+        for schema in SCHEMAS.into_iter().filter(|_| filter.swaps_schemas) {
+            let matcher = TableMatcher::parse(&[format!("{schema}.*")], false)?;
+            changefeed.filter.routes.add(matcher, filter.target((schema, "")).0, "")?;
+        }
         changefeed.atomicity = pick(rng, &[Atomicity::None, Atomicity::None, Atomicity::Table]);
         changefeed.memory_quota = pick(rng, &[1, 500, 4000, 1 << 30]);
         changefeed.syncpoint_interval = rng.bool().then(|| Duration::from_millis(BEAT * pick(rng, &[3, 4, 8])));
@@ -100,7 +123,24 @@ impl fmt::Display for FeedPlan {
 impl Filter {
     fn new(rng: &mut Rng) -> Self {
         let rules = pick(rng, &[Rules::Everything, Rules::Everything, Rules::OneSchema, Rules::AllButOneTable]);
-        Self { rules, force_replicate: rng.u8(..3) == 0, ignore_ineligible: rng.bool() }
+        let (has_event_filter, swaps_schemas) = (rng.u8(..4) == 0, rng.u8(..3) == 0);
+        Self {
+            rules,
+            force_replicate: rng.u8(..3) == 0,
+            ignore_ineligible: rng.bool(),
+            has_event_filter,
+            swaps_schemas,
+        }
+    }
+
+    /// What the sink is to call `name`.
+    pub(super) fn target(&self, name: Name) -> Name {
+        let other = SCHEMAS.into_iter().find(|schema| self.swaps_schemas && *schema != name.0);
+        (other.unwrap_or(name.0), name.1)
+    }
+
+    pub(super) fn withholds(&self, action: A) -> bool {
+        self.has_event_filter && WITHHELD.iter().any(|(_, actions)| actions.contains(&action))
     }
 
     /// A name with no table stands for the schema.
