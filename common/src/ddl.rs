@@ -28,7 +28,7 @@ pub struct DdlEvent {
     pub dropped: Vec<TableId>,
     /// What to execute, in order. Several only for a job on several tables; none if all are withheld.
     pub statements: Vec<DdlStatement>,
-    /// TiDB's SQL mode bits, under which the statements were typed.
+    /// TiDB's SQL mode bits, under which the statements are to be run. Quotes and types do not depend on them.
     pub sql_mode: u64,
     /// Whether the job ran on a cluster whose BDR role is primary.
     pub from_bdr_primary: bool,

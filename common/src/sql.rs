@@ -9,6 +9,8 @@ use std::ops::Range;
 pub struct SqlMode(pub u64);
 
 impl SqlMode {
+    /// The type REAL is FLOAT, not DOUBLE.
+    pub const REAL_AS_FLOAT: Self = Self(1);
     /// Double quotes enclose identifiers, not strings.
     pub const ANSI_QUOTES: Self = Self(1 << 2);
     /// A backslash in a string is an ordinary character.

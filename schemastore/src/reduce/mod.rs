@@ -18,7 +18,7 @@ use crate::catalog::{Catalog, Table, check_ids, is_tracked};
 use crate::effect::{Candidate, Change, Effect, Subject};
 use crate::inbox::Finished;
 use crate::snapshot::{Meta, corrupt};
-use crate::text::Statement;
+use crate::text::{Statement, for_default_mode};
 
 struct Reducer<'a> {
     catalog: &'a Catalog,
@@ -36,7 +36,8 @@ pub(crate) fn reduce(
     reloaded: Option<Meta>,
 ) -> Result<Option<Effect>> {
     let job = &finished.job;
-    let texts = Statement::split(&job.query, job.sql_mode);
+    let (query, sql_mode) = for_default_mode(&job.query, job.sql_mode);
+    let texts = Statement::split(&query, sql_mode);
     let refined = |action| refine(action, texts.first());
     // A multi-schema change is no better known than its parts.
     let mut parts = job.sub_jobs().iter().map(|part| refined(part.action));
@@ -47,7 +48,7 @@ pub(crate) fn reduce(
         start_ts: finished.start_ts,
         job_id: job.id,
         action,
-        sql_mode: job.sql_mode.0,
+        sql_mode: sql_mode.0,
         from_bdr_primary: job.bdr_role == "primary",
         reach,
         schemas: Vec::new(),

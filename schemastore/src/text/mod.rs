@@ -3,6 +3,7 @@
 mod clauses;
 mod index_names;
 mod lexer;
+mod modes;
 mod names;
 mod outline;
 mod route;
@@ -13,6 +14,7 @@ mod tests;
 mod view;
 
 pub(crate) use index_names::NewIndex;
+pub(crate) use modes::for_default_mode;
 pub(crate) use names::same_name;
 pub(crate) use route::Renaming;
 pub(crate) use statement::{Statement, TypedName};

@@ -44,6 +44,15 @@ fn quotes_follow_the_sql_mode() {
 }
 
 #[test]
+fn quotations_and_types_are_respelled_for_the_default_mode() {
+    let typed = r#"CREATE TABLE "a""`\" (/* "\ */ s CHAR(2) DEFAULT '\''"')"#;
+    let (text, mode) = for_default_mode(typed, SqlMode(1 << 20 | 1 << 2 | 2));
+    assert_eq!((&*text, mode), (r#"CREATE TABLE `a"``\` (/* "\ */ s CHAR(2) DEFAULT '\\''"')"#, SqlMode(2)));
+    let (text, _) = for_default_mode("ALTER TABLE real.real ADD `real` real COMMENT 'real'", SqlMode(1));
+    assert_eq!(text, "ALTER TABLE real.real ADD `real` FLOAT COMMENT 'real'");
+}
+
+#[test]
 fn bare_tidb_clauses_go_into_comments() {
     check(
         "create table t (a bigint auto_random(5, 54) primary key clustered, b int unique global, unique (b) global)",
@@ -161,6 +170,20 @@ proptest! {
         for text in rewritten {
             prop_assert!(!tokenize(&text, SqlMode(0)).any(|token| token.is_symbol(';')), "{}", text);
         }
+    }
+
+    #[test]
+    fn respelled_text_has_the_same_names_and_strings(
+        words in prop::collection::vec(r#"'[a\\"`%]{0,3}' |"[a\\'`]{0,3}"|`[a\\'"]{1,3}`| "#, 0..6),
+        mode in prop::sample::select(vec![1 << 2, 1 << 20, 1 << 2 | 1 << 20]),
+    ) {
+        let values = |text: &str, mode| -> Vec<_> {
+            let tokens = tokenize(text, mode).filter(|token| !token.is_trivia());
+            tokens.map(|token| (token.kind, token.identifier().or(token.string(mode)).map(String::from))).collect()
+        };
+        let typed = words.concat();
+        let (text, remaining) = for_default_mode(&typed, SqlMode(mode));
+        prop_assert_eq!(values(&text, remaining), values(&typed, SqlMode(mode)));
     }
 
     #[test]
