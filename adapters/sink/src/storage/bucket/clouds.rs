@@ -12,6 +12,7 @@ use url::Url;
 
 use super::config::Options;
 use super::http::Connector;
+use super::role::Role;
 
 /// [`Bucket`](super::Bucket) retries, in the same way for every back end.
 fn no_retries() -> RetryConfig {
@@ -31,6 +32,7 @@ pub(super) struct S3 {
     region: Option<String>,
     keys: Option<(String, String)>,
     session_token: Option<String>,
+    role: Option<Role>,
     sse: Option<String>,
     kms_key: Option<String>,
     acl: Option<HeaderValue>,
@@ -38,9 +40,10 @@ pub(super) struct S3 {
 
 impl S3 {
     pub(super) fn read(bucket: &str, mut endpoint: Option<Url>, options: &mut Options<'_>) -> Result<Self> {
-        let by_environment = "give the role to the machine or the pod, or use access-key and secret-access-key";
-        options.refuse("role-arn", by_environment)?;
-        options.refuse("external-id", by_environment)?;
+        let role = match (options.word("role-arn")?, options.secret("external-id")?) {
+            (None, Some(_)) => return Err(Error::invalid("storage parameter external-id needs role-arn")),
+            (arn, external_id) => arn.map(|arn| Role { arn, external_id }),
+        };
         options.refuse("profile", "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")?;
         let keys = match (options.secret("access-key")?, options.secret("secret-access-key")?) {
             (Some(id), Some(secret)) => Some((id, secret)),
@@ -78,7 +81,7 @@ impl S3 {
         }
         let acl = options.word("acl")?.and_then(|acl| acl.parse().ok());
         let bucket = bucket.to_owned();
-        Ok(Self { bucket, endpoint, is_virtual_hosted, region, keys, session_token, sse, kms_key, acl })
+        Ok(Self { bucket, endpoint, is_virtual_hosted, region, keys, session_token, role, sse, kms_key, acl })
     }
 
     pub(super) async fn connect(&self) -> object_store::Result<AmazonS3> {
@@ -99,7 +102,8 @@ impl S3 {
         let endpoint = builder.get_config_value(&AmazonS3ConfigKey::S3Endpoint);
         let endpoint = endpoint.or_else(|| builder.get_config_value(&AmazonS3ConfigKey::Endpoint));
         let mut region = self.region.clone();
-        if region.is_none() && endpoint.as_ref().is_none_or(|url| url.contains("amazonaws.com")) {
+        let is_aws = endpoint.as_ref().is_none_or(|url| url.contains("amazonaws.com"));
+        if region.is_none() && is_aws {
             let url = match &endpoint {
                 Some(url) if self.is_virtual_hosted => url.clone(),
                 url => format!("{}/{}", url.as_deref().unwrap_or("https://s3.amazonaws.com"), self.bucket),
@@ -111,13 +115,20 @@ impl S3 {
         }
         let mut signed = HeaderMap::new();
         self.acl.iter().for_each(|acl| _ = signed.insert("x-amz-acl", acl.clone()));
-        builder
+        builder = builder
             .with_bucket_name(&self.bucket)
             .with_virtual_hosted_style_request(self.is_virtual_hosted)
             .with_client_options(ClientOptions::new().with_default_headers(signed))
             .with_retry(no_retries())
-            .with_http_connector(connector)
-            .build()
+            .with_http_connector(connector.clone());
+        if let Some(role) = self.role.clone() {
+            // Other servers answer for the token service at their own address.
+            let sts = builder.get_config_value(&AmazonS3ConfigKey::StsEndpoint).or(endpoint.filter(|_| !is_aws));
+            let region = builder.get_config_value(&AmazonS3ConfigKey::Region).unwrap_or_else(|| "us-east-1".into());
+            let own = builder.clone().build()?.credentials().clone();
+            builder = builder.with_credentials(role.credentials(own, (sts, region), connector));
+        }
+        builder.build()
     }
 }
 

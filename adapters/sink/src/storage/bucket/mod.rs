@@ -4,6 +4,7 @@ mod clouds;
 mod config;
 mod failure;
 mod http;
+mod role;
 #[cfg(test)]
 mod tests;
 

@@ -64,7 +64,7 @@ fn what_cannot_be_honoured_is_refused_by_name_without_its_value() {
         ("s3:///prefix", "bucket"),
         ("s3://b/a/%01", "prefix"),
         ("hdfs://b/p", "hdfs"),
-        ("s3://b/?role-arn=hunter2", "role-arn"),
+        ("s3://b/?profile=hunter2", "profile"),
         ("s3://b/?External_ID=hunter2", "external-id"),
         ("s3://b/?secret-access-key=hunter2", "access-key"),
         ("s3://b/?access-key=a&secret-access-key=hunter2%0A", "secret-access-key"),
@@ -113,6 +113,22 @@ async fn s3_gets_its_parameters_and_a_condition_on_every_new_object() {
 }
 
 #[tokio::test]
+async fn role_is_assumed_once_and_signs_in_place_of_the_keys() {
+    let server = Server::start(|request| match request.starts_with("post / ") {
+        true => (200, "<AccessKeyId>lent</AccessKeyId><SecretAccessKey>s</SecretAccessKey><SessionToken>t<".into()),
+        false => s3(request),
+    })
+    .await;
+    let bucket =
+        server.open(&format!("s3://b/p?{S3_KEYS}&role-arn=arn:aws:iam::1:role/r&external-id=x1")).await.unwrap();
+    bucket.put("a", Vec::new()).await.unwrap();
+    let requests = server.requests.lock();
+    let [assume, _probe, put] = &requests[..] else { panic!("{requests:?}") };
+    assert!(assume.contains("credential=my-id/") && assume.contains("/us-east-1/sts/"), "{assume}");
+    assert!(put.contains("credential=lent/") && put.contains("x-amz-security-token: t\r\n"), "{put}");
+}
+
+#[tokio::test]
 async fn server_without_conditional_writes_is_asked_first() {
     let server = Server::start(|it| if it.contains("if-none-match") { (501, String::new()) } else { s3(it) }).await;
     let bucket = server.open(&format!("s3://b/p?{S3_KEYS}")).await.unwrap();
@@ -133,6 +149,7 @@ async fn refusal_at_the_start_is_final_and_shows_no_secret_that_the_server_quote
     for (uri, kind, cause) in [
         (format!("s3://missing/p?{S3_KEYS}"), Kind::Invalid, "NoSuchBucket"),
         (format!("s3://private/p?{S3_KEYS}"), Kind::Invalid, "AccessDenied"),
+        (format!("s3://b/p?{S3_KEYS}&role-arn=r1"), Kind::Invalid, "cannot assume r1"),
         (format!("s3://busy/p?{S3_KEYS}"), Kind::Unavailable, "503"),
         (format!("azure://busy/p?{sas}"), Kind::Unavailable, "503"),
     ] {
