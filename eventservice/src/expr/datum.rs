@@ -212,17 +212,20 @@ impl From<bool> for Datum<'_> {
 /// The shortest digits that read back, or as many as fit, with an exponent where MySQL uses one.
 pub(super) fn write_double(number: f64, out: &mut Vec<u8>) {
     const WIDTH: usize = 22;
-    let (magnitude, shortest) = (number.abs(), number.to_string());
-    let is_plain = magnitude == 0.0 || magnitude >= 1e-15 && (magnitude < 1e15 || number.fract() != 0.0);
-    let text = if is_plain && shortest.len() <= WIDTH {
-        // Printing again to that many places breaks a tie in the last one as MySQL does, to even.
-        format!("{number:.0$}", shortest.split_once('.').map_or(0, |(_, fraction)| fraction.len()))
-    } else {
-        let shortest = format!("{number:e}");
-        let places = shortest.split(['.', 'e']).nth_back(1).filter(|_| shortest.contains('.')).map_or(0, str::len);
-        let rounded = format!("{number:.0$e}", places - shortest.len().saturating_sub(WIDTH));
-        let (digits, exponent) = rounded.split_once('e').unwrap_or_default();
-        format!("{}e{exponent}", digits.trim_end_matches('0').trim_end_matches('.'))
+    let (magnitude, plain) = (number.abs(), number.to_string());
+    let is_plain =
+        plain.len() <= WIDTH && (magnitude == 0.0 || magnitude >= 1e-15 && (magnitude < 1e15 || number.fract() != 0.0));
+    let shortest = if is_plain { plain } else { format!("{number:e}") };
+    let places = shortest.split_once('.').map_or(0, |(_, rest)| split_digits(rest.as_bytes()).0.len());
+    let excess = shortest.len().saturating_sub(WIDTH);
+    // Printing again to so many places breaks a tie in the last one as MySQL does, to even.
+    let rounded = if is_plain { format!("{number:.places$}") } else { format!("{number:.0$e}", places - excess) };
+    let text = match rounded.split_once('e') {
+        Some((digits, exponent)) if excess > 0 => {
+            format!("{}e{exponent}", digits.trim_end_matches('0').trim_end_matches('.'))
+        }
+        _ if rounded.parse() == Ok(number) => rounded,
+        _ => shortest,
     };
     out.extend(text.bytes());
 }

@@ -28,7 +28,7 @@ const RULES: &[Rule] = &[
         "{b}; ({i} + {i}); ({i} - {i}); ({i} * {i}); ({x} DIV {x}); ({i} % {i}); (- {i}); ({i} & {x}); ({i} | {i}); \
          ({i} ^ {i}); (~ {i}); ({i} << {k}); ({i} >> {k}); ABS({i}); SIGN({n}); ROUND({i}, {k}); BIT_COUNT({i}); \
          CAST({x} AS SIGNED); CAST({i} AS UNSIGNED); CAST({s} AS SIGNED); LENGTH({s}); CHAR_LENGTH({s}); ASCII({s}); \
-         CRC32({s}); LOCATE({s}, {s}); STRCMP({s}, {s}); FIND_IN_SET({s}, {s}); YEAR({d}); MONTH({d}); DAY({d}); \
+         CRC32({s}); LOCATE({s}, {s}); STRCMP({s}, {s}); FIND_IN_SET({s}, {s}); QUARTER({d}); MONTH({d}); DAY({d}); \
          DAYOFWEEK({d}); DAYOFYEAR({d}); TO_DAYS({d}); HOUR({d}); MINUTE({t}); SECOND({t}); MICROSECOND({d}); \
          DATEDIFF({d}, {d}); TIMESTAMPDIFF({u}, {d}, {d}); JSON_LENGTH({j}); JSON_CONTAINS({j}, {j}); \
          NULLIF({i}, {i})",
@@ -40,7 +40,7 @@ const RULES: &[Rule] = &[
         "de; de; dw; v_dec; i; u; (bt + 0); 1.5; 0.10; (-2.25); 3",
         "{i}; ({x} + {x}); ({x} - {x}); ({x} * de); ({x} / {x}); ({x} % {x}); (- {x}); ABS({x}); FLOOR({x}); \
          CEIL({x}); ROUND({x}); ROUND({x}, {k}); TRUNCATE({x}, {k}); CAST({n} AS DECIMAL(12, 3)); \
-         CAST({s} AS DECIMAL(5, 1)); COALESCE({x}, de); GREATEST({x}, de); UNIX_TIMESTAMP({d}); ({d} + 0); ({t} + 0)",
+         CAST({s} AS DECIMAL(5, 1)); COALESCE({x}, de); GREATEST({x}, de); (UNIX_TIMESTAMP({d}) + 0); ({d} + 0); ({t} + 0)",
     ),
     Rule(
         'n',
