@@ -14,7 +14,8 @@ pub(crate) struct Args {
     /// PD's client URLs, separated by commas.
     #[arg(long, required = true, value_delimiter = ',', value_name = "URL")]
     pd: Vec<String>,
-    /// Where to write: mysql://, tidb://, stdout:// or blackhole://. Each one given is a changefeed.
+    /// Where to write: mysql://, tidb://, kafka://, s3://, gcs://, azure://, file://, stdout:// or blackhole://.
+    /// Each one given is a changefeed.
     #[arg(long, required = true, value_name = "URI")]
     sink_uri: Vec<String>,
     /// Holds the checkpoints, and changes that wait for a sink.
