@@ -11,8 +11,10 @@ pub(crate) fn names(destinations: impl IntoIterator<Item = String>) -> Result<Ve
     let name = |destination: String| {
         let groups = destination.split(|c: char| !c.is_ascii_alphanumeric()).filter(|group| !group.is_empty());
         let mut name = groups.collect::<Vec<_>>().join("-");
-        if name.len() > 112 {
-            name = format!("{}x{:08x}", &name[..100], crc32fast::hash(name.as_bytes()));
+        // The topics `a-b` and `a_b` read alike here, and must not share a checkpoint.
+        if !destination.ends_with("://") {
+            name.truncate(100);
+            name = format!("{}-{:08x}", name.trim_end_matches('-'), crc32fast::hash(destination.as_bytes()));
         }
         let count = seen.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
         if *count == 1 { name.parse() } else { format!("{name}-copy{count}").parse() }
@@ -72,10 +74,22 @@ mod tests {
     #[test]
     fn names_follow_the_destination_and_are_distinct() {
         let long = |end: &str| format!("mysql://{}{end}", "a.".repeat(100));
-        let names = named(&["mysql://db.internal:3306", "blackhole", "blackhole", &long("x"), &long("y")]);
+        let names = named(&["mysql://db.internal:3306", "blackhole://", "blackhole://", &long("x"), &long("y")]);
         let names: Vec<_> = names.iter().map(ChangefeedId::as_str).collect();
-        assert_eq!(names[..3], ["mysql-db-internal-3306", "blackhole", "blackhole-copy2"]);
+        assert_eq!(names[..3], ["mysql-db-internal-3306-08d85d24", "blackhole", "blackhole-copy2"]);
         assert!(names[3] != names[4] && !names[4].contains("copy"));
+    }
+
+    #[test]
+    fn destinations_that_differ_only_in_punctuation_or_script_have_names_of_their_own() {
+        for [one, other] in [
+            ["kafka://k/ev-v1", "kafka://k/ev_v1"],
+            ["s3://b/a/b", "s3://b/a-b"],
+            ["file:///订单", "file:///用户"],
+            ["mysql://db.a:1", "mysql://db-a:1"],
+        ] {
+            assert_ne!(named(&[one]), named(&[other]));
+        }
     }
 
     #[test]
