@@ -45,14 +45,15 @@ pub struct Expression {
 }
 
 impl Expression {
-    /// Checks what can be checked without a table: the syntax, the size and the names of functions.
+    /// Checks what can be checked without a table: the syntax, the size, the names of functions and the constants.
     pub fn check_syntax(text: &str) -> Result<()> {
-        parser::parse(text).map(drop).map_err(|error| in_expression(error, text))
+        let bind = |tree| bind::Binder::new(None, &TimeZone::UTC).bind(&tree, 0);
+        parser::parse(text).and_then(bind).map(drop).map_err(|error| in_expression(error, text))
     }
 
     /// Binds `text` to the columns of `table`. It sees `TIMESTAMP` values in `zone`.
     pub fn new(text: &str, table: &TableSchema, zone: &TimeZone) -> Result<Self> {
-        let mut binder = bind::Binder::new(table, zone);
+        let mut binder = bind::Binder::new(Some(table), zone);
         let root = parser::parse(text).and_then(|tree| binder.bind(&tree, 0));
         let root = root.map_err(|error| in_expression(error, text))?;
         Ok(Self { root, zone: zone.clone(), names_table: binder.names_table })

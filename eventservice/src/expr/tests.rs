@@ -28,6 +28,7 @@ fn table() -> TableBuilder {
 fn with_row<T>(text: &str, with: impl FnOnce(&Expression, Row<'_>) -> Result<T>) -> Result<T> {
     let schema = table().build();
     let expression = Expression::new(text, &schema, &TimeZone::fixed(jiff::tz::offset(8)))?;
+    Expression::check_syntax(text).unwrap();
     let columns = schema.columns().iter().zip(COLUMNS);
     let values: Vec<_> = columns.map(|(column, (_, text))| OwnedValue::parse(column, text).unwrap()).collect();
     let mut rows = RowBatch::new(schema.clone(), schema.id());
@@ -80,6 +81,11 @@ fn what_needs_no_table_is_refused_without_one() {
         ("CAST(a AS YEAR)", "a cast to YEAR"),
         ("a COLLATE gbk_bin", "the collation gbk_bin"),
         ("a + INTERVAL 1 DAY_HOUR", "the unit DAY_HOUR"),
+        ("a REGEXP b", "has to be a constant"),
+        ("NOT LOWER(a) REGEXP '('", "the pattern of REGEXP"),
+        ("DATE_FORMAT(a, CONCAT('%', 'U')) = 1", "%U in DATE_FORMAT"),
+        ("a->'$**.a'", "`**`"),
+        ("a->'a'", "the JSON path 'a' is malformed"),
     ] {
         let error = Expression::check_syntax(text).unwrap_err().to_string();
         assert!(error.starts_with("[CDC:ErrExpressionParseFailed]") && error.contains(cause), "{error}");
@@ -97,10 +103,6 @@ fn what_does_not_fit_the_table_is_refused_by_name() {
         ("name = city", "cannot be mixed"),
         ("seen > 'yesterday'", "'yesterday' is compared with a date"),
         ("seen > span", "a TIME in the place of a date"),
-        ("city REGEXP city", "has to be a constant"),
-        ("city REGEXP '('", "the pattern of REGEXP"),
-        ("doc->'$**.a'", "`**`"),
-        ("doc->'a'", "the JSON path 'a' is malformed"),
     ] {
         let error = value(text).unwrap_err();
         assert!(error.kind() == ErrorKind::Invalid && error.to_string().contains(cause), "{error}");
@@ -146,7 +148,7 @@ fn no_call_panics_on_extreme_arguments() {
         99999999999999999999999999999999999.999999999999999999999999999999";
     let (mut rng, values) = (fastrand::Rng::with_seed(7), VALUES.split("; ").collect::<Vec<_>>());
     let (schema, zone) = (table().build(), TimeZone::UTC);
-    let bind = |text| bind::Binder::new(&schema, &zone).bind(&parser::parse(text).unwrap(), 0).unwrap();
+    let bind = |text| bind::Binder::new(Some(&schema), &zone).bind(&parser::parse(text).unwrap(), 0).unwrap();
     let evaluate_all = |_: &Expression, row: Row<'_>| {
         let mut evaluated = 0;
         for function in functions::all().flat_map(|function| [function; 300]) {

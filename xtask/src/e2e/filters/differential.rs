@@ -79,6 +79,7 @@ impl Judge {
             Err(refusal) if refusal.to_string().contains("value is out of range") => return Ok(()),
             bound => bound?,
         };
+        Expression::check_syntax(text)?;
         for index in 0..self.rows.len() {
             let theirs = match &all {
                 Some(all) => all.get(index).cloned(),
