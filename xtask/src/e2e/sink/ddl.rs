@@ -3,7 +3,7 @@
 use anyhow::Result;
 use mysql_async::prelude::Queryable;
 use tiderace_common::job::ActionType;
-use tiderace_common::schema::TableBuilder;
+use tiderace_common::schema::{TableBuilder, TableName};
 use tiderace_common::{ErrorKind, Position, Scope, TableId, Ts};
 
 use super::rig::{Rig, changes, event, fails, same, table, until};
@@ -95,7 +95,7 @@ pub(super) async fn refused_and_tolerated(rig: &mut Rig<'_>) -> Result<()> {
 }
 
 pub(super) async fn long_statement_runs_once_and_alone(rig: &mut Rig<'_>) -> Result<()> {
-    rig.run("CREATE TABLE t (a int)").await?;
+    rig.run("CREATE TABLE t (a int); CREATE VIEW v AS SELECT 1; CREATE TABLE m (a int) ENGINE=MyISAM").await?;
     let sink = rig.sink("read-timeout=1s&worker-count=1").await?;
     let mut reader = rig.server.connect().await?;
     reader.query_drop("BEGIN; SELECT * FROM d.t").await?;
@@ -106,6 +106,16 @@ pub(super) async fn long_statement_runs_once_and_alone(rig: &mut Rig<'_>) -> Res
         other.scope = Scope::of([TableId(2)]);
         sink.write_ddl(&other).await?;
         sink.write_rows(&changes(&TableBuilder::new(2, "d", "u").column("a int").build(), &[">1"])?).await?;
+        // InnoDB has no ids for a view or for another engine's table.
+        for (ts, names) in [(3, [("u", "u2"), ("v", "v2")]), (4, [("u2", "u3"), ("m", "m2")])] {
+            let mut rename = event(ts, ActionType::RENAME_TABLES, &names.map(|(_, to)| (to, "RENAME TABLE")));
+            rename.scope = Scope::of([TableId(2)]);
+            for (statement, (from, _)) in rename.statements.iter_mut().zip(names) {
+                statement.other = Some(TableName::new("d", from));
+            }
+            sink.write_ddl(&rename).await?;
+        }
+        rig.expect("SELECT * FROM u3, v2 LEFT JOIN m2 ON TRUE", &["1|1|NULL"]).await?;
         anyhow::Ok(reader.query_drop("COMMIT").await?)
     };
     tokio::try_join!(async { Ok(sink.write_ddl(&long).await?) }, meanwhile)?;

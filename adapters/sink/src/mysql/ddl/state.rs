@@ -50,12 +50,12 @@ impl State {
         for object in &step.objects {
             definitions.push(definition(session, object).await?);
         }
-        let storage = match step.repeat {
-            Repeat::ShownByDefinition => None,
-            Repeat::Harmless | Repeat::Undoes => {
-                let existing = step.objects.iter().zip(&definitions).filter(|(_, text)| text.is_some());
-                storage(session, &existing.map(|(table, _)| table).collect::<Vec<_>>(), step.repeat, tidb).await?
-            }
+        // Looking for ids that do not exist would end at the list that waits for every other DDL.
+        let tables = step.objects.iter().zip(&definitions).filter_map(|(table, text)| Some((table, text.as_deref()?)));
+        let (tables, texts): (Vec<_>, Vec<_>) = tables.filter(|(_, text)| text.starts_with("CREATE TABLE")).unzip();
+        let storage = match step.repeat == Repeat::ShownByDefinition || texts.into_iter().any(has_another_engine) {
+            true => None,
+            false => storage(session, &tables, step.repeat, tidb).await?,
         };
         let definitions = digest(definitions.iter().map(|text| text.as_deref().unwrap_or("")));
         Ok(Self { version, definitions, storage })
@@ -76,7 +76,7 @@ impl State {
             _ if repeat != Repeat::Undoes => Outcome::NotApplied,
             (Some(_), Some(_)) => Outcome::Unknown("another server has taken the downstream's place"),
             _ => Outcome::Unknown(
-                "the ids of its tables cannot be read, which takes InnoDB, and a file for each table on MySQL 8 or the \
+                "the ids of its tables cannot be read, which takes MySQL 8, InnoDB, and a file for each table or the \
                  PROCESS privilege",
             ),
         }
@@ -107,6 +107,10 @@ fn stable_part(definition: &str) -> String {
         _ => line.to_owned(),
     };
     definition.lines().map(stable).collect::<Vec<_>>().join("\n")
+}
+
+fn has_another_engine(definition: &str) -> bool {
+    definition.lines().filter_map(|line| line.strip_prefix(") ENGINE=")).any(|rest| !rest.starts_with("InnoDB"))
 }
 
 /// The ids from the first list that has all of `tables`.
