@@ -151,3 +151,19 @@ pub(super) async fn syncpoint_stands_between_the_rows_of_a_table_created_just_be
     let between = format!("CAST(primary_ts AS UNSIGNED) BETWEEN {before} AND {after}");
     rig.expect(&format!("SELECT COUNT(*) FROM tidb_cdc.syncpoint_v1 WHERE {between}"), "1").await
 }
+
+pub(super) async fn dropped_database_waits_for_a_table_created_just_before_it(rig: &mut Rig) -> Result<()> {
+    rig.start().await?;
+    rig.catch_up().await?;
+    // As a backlog, the drop is known before the table has been started.
+    rig.cdc.kill()?;
+    rig.create("t").await?;
+    rig.insert("t", 1).await?;
+    rig.tidb.execute("DROP DATABASE d", Ddl::DropDatabase("d".into())).await?;
+    rig.tidb.create_database("d").await?;
+    rig.create("t").await?;
+    rig.insert("t", 2).await?;
+    rig.cdc.start()?;
+    rig.catch_up().await?;
+    rig.expect_ids("t", "2").await
+}

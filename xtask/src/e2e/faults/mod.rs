@@ -30,6 +30,7 @@ const CASES: &[(&str, Case)] = cases![
     downstream::downstream_that_is_down_is_named_and_waited_for,
     downstream::restart_at_a_stalled_barrier_repeats_no_earlier_row,
     downstream::syncpoint_stands_between_the_rows_of_a_table_created_just_before_it,
+    downstream::dropped_database_waits_for_a_table_created_just_before_it,
     upstream::silent_region_is_named_and_subscribed_again,
     upstream::live_lock_is_named_and_left_alone,
     upstream::start_ts_is_either_held_against_gc_or_refused,
