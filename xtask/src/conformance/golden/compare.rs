@@ -81,22 +81,26 @@ impl Difference<'_> {
             }
             Json::String(text) if case.kind == "ddl" && matches!(name, "sql" | "q" | "ddl") && expected.is_string() => {
                 let typed = case.statements().next_back()?;
-                says_all_of(text, typed).then_some("DDL text is rewritten by tokens, not reprinted")
+                is_respelling(text, typed, expected.as_str()?)
+                    .then_some("DDL text is rewritten by tokens, not reprinted")
             }
             _ => None,
         }
     }
 }
 
-/// Whether `text` has the tokens of `typed` in their order, whatever their case and quoting.
-fn says_all_of(text: &str, typed: &str) -> bool {
+/// Whether `text` has the tokens of `typed` in their order, whatever their case and quoting, and no others but those of
+/// `expected`.
+fn is_respelling(text: &str, typed: &str, expected: &str) -> bool {
     let spellings = |statement| -> Vec<_> {
         let tokens = words(statement).into_iter();
         tokens.map(|token| token.identifier().map_or(token.text.to_owned(), |name| name.to_lowercase())).collect()
     };
     let mut said = spellings(text).into_iter();
     let is_optional = |word: &str| matches!(word, "if" | "exists" | ";");
-    spellings(typed).into_iter().all(|word| is_optional(&word) || said.any(|other| other == word))
+    let known = [spellings(typed), spellings(expected)].concat();
+    spellings(text).iter().all(|word| known.contains(word) || word == ";")
+        && spellings(typed).into_iter().all(|word| is_optional(&word) || said.any(|other| other == word))
 }
 
 impl fmt::Display for Difference<'_> {
@@ -152,6 +156,7 @@ mod tests {
         let is_skipped = |verdict| matches!(verdict, Ok(Verdict::Deliberate(_)));
         assert!(is_skipped(judged("DROP TABLE `d`.`t`", json!(1), json!(1))));
         assert!(is_skipped(judged("DROP TABLE d.t", Json::Null, json!(1))));
+        assert!(judged("DROP TABLE `d`.`t`, `other`", json!(1), json!(1)).is_err());
         assert!(judged("DROP TABLE `d`.`other`", json!(1), json!(1)).is_err());
         assert!(judged("DROP TABLE `d`.`t`", json!(2), json!(1)).is_err());
         assert!(judged("DROP TABLE d.t", json!(1), Json::Null).is_err());
