@@ -209,6 +209,12 @@ mod tests {
     }
 
     #[test]
+    fn secret_of_the_wrong_type_is_not_quoted() {
+        let error = "[sink.kafka-config]\nsasl-password = 31337".parse::<ChangefeedConfig>().unwrap_err().to_string();
+        assert!(error.contains("line 2: expected a string") && !error.contains("31337"), "{error}");
+    }
+
+    #[test]
     fn error_names_the_line_and_the_cause() {
         for (text, cause) in [
             ("\nforce-replicat = true", "line 2: unknown field `force-replicat`"),

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
+use url::{Host, Url};
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Starts a client that trusts the system's roots, and follows no redirect.
-pub(crate) fn client() -> Result<reqwest::ClientBuilder, rustls::Error> {
+/// Starts a client that trusts the system's roots, and follows no redirect. No proxy can reach an `endpoint` on loopback.
+pub(crate) fn client(endpoint: Option<&Url>) -> Result<reqwest::ClientBuilder, rustls::Error> {
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but the other clients use it too")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let tls = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
@@ -19,5 +20,14 @@ pub(crate) fn client() -> Result<reqwest::ClientBuilder, rustls::Error> {
         tls.with_root_certificates(RootCertStore::empty())
     });
     let builder = reqwest::Client::builder().tls_backend_preconfigured(tls.with_no_client_auth());
+    let builder = if endpoint.is_some_and(is_loopback) { builder.no_proxy() } else { builder };
     Ok(builder.user_agent("tiderace").redirect(reqwest::redirect::Policy::none()).connect_timeout(CONNECT_TIMEOUT))
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    }
 }

@@ -63,9 +63,8 @@ pub(crate) fn masked(url: &Url, brokers: Option<&str>) -> String {
 
 fn is_secret(name: &str) -> bool {
     let name = percent_encoding::percent_decode_str(name).decode_utf8_lossy().to_lowercase();
-    ["pass", "pwd", "secret", "token", "-key", "_key", "external-id", "external_id", "schema-registry"]
-        .iter()
-        .any(|word| name.contains(word))
+    let words = ["pass", "pwd", "secret", "token", "-key", "_key", "external-id", "external_id", "schema-registry"];
+    name == "sig" || words.iter().any(|word| name.contains(word))
 }
 
 /// The parameters of a URI that have not been read yet.

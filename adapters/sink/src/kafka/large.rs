@@ -130,7 +130,7 @@ impl Overflow {
 /// Where the messages go that Kafka cannot take.
 pub(super) struct ClaimStore {
     bucket: Bucket,
-    location: String,
+    config: BucketConfig,
     is_raw: bool,
 }
 
@@ -138,7 +138,7 @@ impl ClaimStore {
     pub(super) async fn open(overflow: &Overflow) -> Result<Option<Self>> {
         let Overflow::ClaimCheck { bucket: config, is_raw } = overflow else { return Ok(None) };
         let bucket = config.open().await.map_err(|error| error.context("claim-check-storage-uri"))?;
-        Ok(Some(Self { bucket, location: config.name().to_owned(), is_raw: *is_raw }))
+        Ok(Some(Self { bucket, config: (**config).clone(), is_raw: *is_raw }))
     }
 
     /// Stores `record` durably, and returns its location.
@@ -153,6 +153,6 @@ impl ClaimStore {
         };
         let name = format!("{}.json", uuid::Uuid::new_v4());
         self.bucket.put(&name, content).await?;
-        Ok(format!("{}/{name}", self.location.trim_end_matches('/')))
+        Ok(self.config.location(&name))
     }
 }

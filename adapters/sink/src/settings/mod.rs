@@ -6,7 +6,7 @@ mod storage;
 
 use std::fmt;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 pub use self::kafka::{CodecSettings, KafkaSettings, LargeMessageSettings};
 pub use self::mysql::MysqlSettings;
@@ -33,6 +33,10 @@ pub struct SinkSettings {
     pub schema_registry: Option<Secret>,
     /// Has no effect: each call of the sink encodes its own rows.
     pub encoder_concurrency: Option<i64>,
+    /// Has no effect, as in TiCDC.
+    pub advance_timeout_in_sec: Option<i64>,
+    /// Has no effect, as in TiCDC.
+    pub enable_kafka_sink_v2: Option<bool>,
     /// Whether an update's old image holds only the columns that changed.
     pub only_output_updated_columns: Option<bool>,
     /// Whether a delete holds only the columns that identify the row.
@@ -139,9 +143,15 @@ pub struct DebeziumSettings {
 }
 
 /// Text that `Debug` does not show.
-#[derive(Clone, PartialEq, Eq, Deserialize)]
-#[serde(transparent)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Secret(String);
+
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // The usual error would quote a password that was typed as a number.
+        String::deserialize(deserializer).map(Self).map_err(|_| serde::de::Error::custom("expected a string in quotes"))
+    }
+}
 
 impl Secret {
     /// The text itself.

@@ -104,7 +104,7 @@ impl StorageConfig {
     }
 
     pub(crate) fn destination(&self) -> String {
-        self.bucket.as_ref().map_or("noop://", BucketConfig::name).to_owned()
+        self.bucket.as_ref().map_or("noop://".to_owned(), BucketConfig::name)
     }
 
     pub(crate) fn splits_updates(&self) -> bool {

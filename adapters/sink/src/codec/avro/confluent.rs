@@ -14,7 +14,7 @@ use serde_json::{Value as Json, json};
 use tiderace_common::{Error, Result};
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep};
-use url::{Host, Url};
+use url::Url;
 
 use super::SchemaRegistry;
 use crate::https;
@@ -52,14 +52,6 @@ impl Address {
         url.set_path(&path);
         Ok(Self { url, login: Some(login).filter(|login| *login != Default::default()) })
     }
-
-    fn is_loopback(&self) -> bool {
-        match self.url.host() {
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            host => host == Some(Host::Domain("localhost")),
-        }
-    }
 }
 
 pub(super) struct Client {
@@ -77,8 +69,7 @@ struct Cache {
 
 impl Client {
     pub(super) fn new(address: Address) -> Result<Self> {
-        let http = https::client().map_err(Error::invalid)?.timeout(ATTEMPT_DEADLINE);
-        let http = if address.is_loopback() { http.no_proxy() } else { http };
+        let http = https::client(Some(&address.url)).map_err(Error::invalid)?.timeout(ATTEMPT_DEADLINE);
         let http = http.build().map_err(|error| Error::invalid(causes(error)).context("schema-registry"))?;
         Ok(Self { address, http, cache: Mutex::default() })
     }

@@ -85,7 +85,7 @@ impl S3 {
     }
 
     pub(super) async fn connect(&self) -> object_store::Result<AmazonS3> {
-        let connector = Connector::new(HeaderMap::new())?;
+        let connector = Connector::new(self.endpoint.as_ref(), HeaderMap::new())?;
         let mut builder = match &self.keys {
             Some((id, secret)) => AmazonS3Builder::new().with_access_key_id(id).with_secret_access_key(secret),
             None => AmazonS3Builder::from_env(),
@@ -173,7 +173,7 @@ impl Gcs {
         }
         let mut on_put = HeaderMap::new();
         self.acl.iter().for_each(|acl| _ = on_put.insert("x-goog-acl", HeaderValue::from_static(acl)));
-        let connector = Connector::new(on_put)?;
+        let connector = Connector::new(self.endpoint.as_ref(), on_put)?;
         builder.with_bucket_name(&self.bucket).with_retry(no_retries()).with_http_connector(connector).build()
     }
 }
@@ -208,6 +208,7 @@ impl Azure {
                 return Err(Error::invalid(format_args!("storage parameter {name} must be {expected}")));
             }
         }
+        options.refuse("sig", "percent-encode sas-token, with %26 for each `&`")?;
         let sas_token = options.secret("sas-token")?;
         Ok(Self { container: container.to_owned(), endpoint, account, key, sas_token, encryption_key })
     }
@@ -235,7 +236,7 @@ impl Azure {
         if let Some(key) = &self.encryption_key {
             builder = builder.with_encryption_key(BASE64_STANDARD.encode(key));
         }
-        let connector = Connector::new(HeaderMap::new())?;
+        let connector = Connector::new(self.endpoint.as_ref(), HeaderMap::new())?;
         builder.with_container_name(&self.container).with_retry(no_retries()).with_http_connector(connector).build()
     }
 }

@@ -20,7 +20,10 @@ use crate::uri::{self, Params};
 /// A checked storage URI.
 #[derive(Clone)]
 pub(crate) struct BucketConfig {
-    name: String,
+    /// Without its parameters.
+    uri: String,
+    /// The endpoint or the account that has the bucket, if the URI says.
+    place: Option<String>,
     backend: Backend,
     prefix: Path,
     storage_class: Option<String>,
@@ -51,7 +54,8 @@ impl BucketConfig {
                 return Err(Error::invalid("write a directory as file:///absolute/path, with three slashes"));
             }
             return Ok(Self {
-                name: format!("file://{}", path.trim_end_matches('/')),
+                uri: format!("file://{}", path.trim_end_matches('/')),
+                place: None,
                 backend: Backend::Local(PathBuf::from(&*path)),
                 prefix: Path::default(),
                 storage_class: None,
@@ -83,20 +87,26 @@ impl BucketConfig {
             Backend::Azure(azure) if endpoint.is_none() => azure.account().map(str::to_owned),
             _ => endpoint.map(|url| url.as_str().trim_end_matches('/').to_owned()),
         };
-        let name = format!("{scheme}://{bucket}/{prefix}{}", place.map(|it| format!(" at {it}")).unwrap_or_default());
-        Ok(Self { name, backend, prefix, storage_class: options.word(class)?, secrets: options.secrets })
+        let uri = format!("{scheme}://{bucket}/{prefix}").trim_end_matches('/').to_owned();
+        Ok(Self { uri, place, backend, prefix, storage_class: options.word(class)?, secrets: options.secrets })
     }
 
     /// Names the place, whatever the credentials.
-    pub(crate) fn name(&self) -> &str {
-        &self.name
+    pub(crate) fn name(&self) -> String {
+        self.place.as_ref().map_or_else(|| self.uri.clone(), |place| format!("{} at {place}", self.uri))
+    }
+
+    /// Where the object `key` is, as a consumer with its own endpoint and credentials needs it.
+    #[cfg(feature = "kafka")]
+    pub(crate) fn location(&self, key: &str) -> String {
+        format!("{}/{key}", self.uri)
     }
 
     /// Connects, once, and checks that the bucket exists and may be read. A directory is created.
     pub(crate) async fn open(&self) -> Result<Bucket> {
         let bucket = self.connect().await;
         let bucket = bucket.map_err(|error| {
-            Error::invalid(format_args!("cannot open {}: {}", self.name, self.secrets.describe(&error)))
+            Error::invalid(format_args!("cannot open {}: {}", self.name(), self.secrets.describe(&error)))
         })?;
         bucket.probe().await?;
         Ok(bucket)
@@ -112,7 +122,7 @@ impl BucketConfig {
             Backend::Gcs(gcs) => Arc::new(gcs.connect()?),
             Backend::Azure(azure) => Arc::new(azure.connect()?),
         };
-        let mut bucket = Bucket::new(&self.name, Arc::new(PrefixStore::new(store, self.prefix.clone())));
+        let mut bucket = Bucket::new(&self.name(), Arc::new(PrefixStore::new(store, self.prefix.clone())));
         bucket.attributes = self.storage_class.iter().map(|class| (Attribute::StorageClass, class.clone())).collect();
         bucket.secrets = self.secrets.clone();
         match &self.backend {

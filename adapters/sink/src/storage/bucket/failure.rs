@@ -20,9 +20,14 @@ impl Secrets {
     /// with credentials that came from the environment.
     pub(super) fn describe(&self, error: &object_store::Error) -> String {
         let mut text = error.to_string();
-        for cause in std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string) {
-            if !text.contains(&cause) {
-                text = format!("{text}: {cause}");
+        for cause in std::iter::successors(error.source(), |cause| (*cause).source()) {
+            let message = cause.to_string();
+            if !text.contains(&message) {
+                text = format!("{text}: {message}");
+            }
+            // Credentials are JSON, and the parser quotes what it did not expect.
+            if let Some(json) = cause.downcast_ref::<serde_json::Error>().filter(|_| message.contains('"')) {
+                text = text.replace(&message, &format!("unexpected JSON at line {}", json.line()));
             }
         }
         if let Some(start) = text.find("<?xml").or_else(|| text.find("<Error")) {

@@ -5,6 +5,7 @@ use object_store::client::{HttpClient, HttpConnector, HttpError, HttpRequest, Ht
 use object_store::{ClientOptions, HeaderMap, HeaderValue};
 use reqwest::Method;
 use reqwest::header::IF_NONE_MATCH;
+use url::Url;
 
 use crate::https::{self, CONNECT_TIMEOUT};
 
@@ -16,8 +17,9 @@ pub(super) struct Connector {
 }
 
 impl Connector {
-    pub(super) fn new(on_put: HeaderMap) -> object_store::Result<Self> {
-        let client = || -> Result<_, Box<dyn std::error::Error + Send + Sync>> { Ok(https::client()?.build()?) };
+    pub(super) fn new(endpoint: Option<&Url>, on_put: HeaderMap) -> object_store::Result<Self> {
+        let client =
+            || -> Result<_, Box<dyn std::error::Error + Send + Sync>> { Ok(https::client(endpoint)?.build()?) };
         let client = client().map_err(|source| object_store::Error::Generic { store: "HTTP", source })?;
         Ok(Self { client, on_put })
     }

@@ -77,6 +77,7 @@ fn what_cannot_be_honoured_is_refused_by_name_without_its_value() {
         ("azure://b/?encryption-scope=s", "encryption-scope"),
         ("azure://b/?account-key=hunter2!", "account-key"),
         ("azure://b/?encryption-key=hunter2", "encryption-key"),
+        ("azure://b/?sas-token=sv=1&sp=rw&sig=hunter2", "percent-encode sas-token"),
     ] {
         let error = BucketConfig::parse(uri).map(drop).unwrap_err();
         let text = error.to_string();
@@ -94,6 +95,26 @@ fn name_tells_places_apart_whatever_the_credentials() {
     ] {
         assert_eq!(BucketConfig::parse(uri).unwrap().name(), name);
     }
+}
+
+#[test]
+#[cfg(feature = "kafka")]
+fn location_is_a_plain_uri() {
+    for (uri, location) in [
+        ("s3://b/p/?endpoint=http://localhost:1&access-key=a&secret-access-key=b", "s3://b/p/k"),
+        ("azblob://b?account-name=me", "azure://b/k"),
+    ] {
+        assert_eq!(BucketConfig::parse(uri).unwrap().location("k"), location);
+    }
+}
+
+#[tokio::test]
+async fn malformed_credentials_file_is_not_quoted() {
+    let (server, file) = (Server::start(s3).await, tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&file, r#""{\"private_key\": \"hunter2\"}""#).unwrap();
+    let opened = server.open(&format!("gcs://b/p?credentials-file={}", file.path().display())).await;
+    let text = opened.map(drop).unwrap_err().to_string();
+    assert!(text.contains("unexpected JSON at line 1") && !text.contains("hunter2"), "{text}");
 }
 
 #[tokio::test]
