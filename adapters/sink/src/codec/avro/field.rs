@@ -7,7 +7,7 @@ use tiderace_common::value::Value;
 
 use super::names::sanitize_name;
 use super::options::Modes;
-use super::scalar::{Nulls, Scalar, allowed, bit_count, decimal_digits, holds_bytes, rendered};
+use super::scalar::{Nulls, Scalar, allowed, bit_count, decimal_digits, rendered};
 use crate::codec::json::write_integer;
 
 /// The field's entry in a record's schema, and where null stands in its type.
@@ -49,7 +49,7 @@ fn field_type(column: &Column, modes: Modes) -> Json {
         T::Timestamp => ("string", "TIMESTAMP"),
         T::Time => ("string", "TIME"),
         T::Vector => ("string", "TiDBVECTORFloat32"),
-        _ if holds_bytes(column) => ("bytes", "BLOB"),
+        _ if modes.latin1.has_binary_values(column) => ("bytes", "BLOB"),
         _ => ("string", "TEXT"),
     };
     let mut kind = json!({ "type": avro, "connect.parameters": { "tidb_type": tidb } });

@@ -3,13 +3,15 @@
 use tiderace_common::{Error, Result};
 
 use crate::SinkSettings;
+use crate::codec::canal::Latin1;
 use crate::uri::Params;
 
-/// How the numbers that Avro's plain types cannot hold are written.
+/// How the values that Avro's plain types cannot hold are written.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Modes {
     pub(crate) decimal_as_string: bool,
     pub(crate) unsigned_as_string: bool,
+    pub(crate) latin1: Latin1,
 }
 
 /// What avro and debezium-avro share.
@@ -32,6 +34,7 @@ impl Shared {
                 &given.avro_bigint_unsigned_handling_mode,
                 "long",
             )?,
+            latin1: Latin1::read(params)?,
         };
         let tidb_extension = params.flag("enable-tidb-extension", given.enable_tidb_extension)? == Some(true);
         let watermarks = params.flag("avro-enable-watermark", given.avro_enable_watermark)? == Some(true);

@@ -98,6 +98,8 @@ fn each_type_has_its_datum() {
         (strings, "bigint unsigned", "18446744073709551615", "string", text("18446744073709551615")),
         (strings, "int unsigned", "4294967295", "long", "feffffff1f".to_owned()),
         (strings, "decimal(5,2)", "-1.5", "string", text("-1.50")),
+        ("", "char(1) charset latin1", "a", "string", text("a")),
+        ("latin1-handling-mode=bytes", "char(1) charset latin1", "a", "bytes", text("a")),
         ("", "float", "1.5", "float", "0000c03f".to_owned()),
         ("", "bit(10)", "683", "bytes", "0402ab".to_owned()),
         ("", "enum('a','b')", "", "string", text("")),

@@ -46,6 +46,12 @@ impl Latin1 {
         self.has_binary_type(column) || holds_bytes(column)
     }
 
+    /// The same for a column that is known to hold text. Cheap enough for every value.
+    #[inline]
+    pub(crate) fn has_binary_text(self, column: &Column) -> bool {
+        column.flags() & Column::BINARY != 0 || (self == Self::Bytes && column.charset() == "latin1")
+    }
+
     /// The bare name that messages give its type.
     pub(crate) fn type_name(self, column: &Column) -> &'static str {
         match column.type_name() {

@@ -8,7 +8,7 @@ use tiderace_common::value::{DateTime, Decimal, Value};
 use super::connect::{DECIMAL, Schema};
 use super::options::{Number, Options};
 use super::text::json;
-use crate::codec::avro::scalar::{Scalar, allowed, bit_count, decimal_digits, holds_bytes, rendered};
+use crate::codec::avro::scalar::{Scalar, allowed, bit_count, decimal_digits, rendered};
 use crate::codec::json::write_integer;
 
 const EPOCH: civil::DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
@@ -64,7 +64,7 @@ fn column_type(column: &Column, options: &Options) -> Schema {
         T::Timestamp => debezium("string", "time.ZonedTimestamp"),
         T::Time => debezium("int64", "time.MicroTime"),
         T::Year => debezium("int32", "time.Year"),
-        _ if options.declares_bytes && holds_bytes(column) => Schema::new("bytes"),
+        _ if options.declares_bytes && options.latin1.has_binary_values(column) => Schema::new("bytes"),
         _ => Schema::new("string"),
     }
 }
@@ -101,7 +101,7 @@ pub(super) fn scalar<'a>(value: Value<'a>, column: &Column, options: &Options, s
     match value {
         Value::Null => Scalar::Null,
         Value::Int(number) => Scalar::Integer(number),
-        Value::Text(text) if column.flags() & Column::BINARY == 0 => Scalar::Text(text),
+        Value::Text(text) if !options.latin1.has_binary_text(column) => Scalar::Text(text),
         Value::Text(bytes) | Value::Binary(bytes) => Scalar::Bytes(bytes),
         Value::UInt(number) if column.column_type() == ColumnType::BigInt => unsigned(number, options, scratch),
         Value::UInt(number) => Scalar::Integer(number.cast_signed()),

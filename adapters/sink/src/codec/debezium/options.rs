@@ -5,6 +5,7 @@ use tiderace_common::{Error, Result};
 use crate::SinkSettings;
 use crate::codec::avro::options::{Shared, choice};
 use crate::codec::avro::registry::configured_url;
+use crate::codec::canal::Latin1;
 use crate::uri::Params;
 
 /// The form of a DECIMAL or of a BIGINT UNSIGNED.
@@ -30,6 +31,7 @@ pub(super) struct Options {
     pub(super) unsigned_bigint: Number,
     /// Whether the schema calls binary strings `bytes`. JSON has them in base64 either way.
     pub(super) declares_bytes: bool,
+    pub(super) latin1: Latin1,
     /// Whether dates are text, which can also show those that no calendar has.
     pub(super) dates_as_text: bool,
     /// Whether a year below 100 is taken for one of 1970 to 2069.
@@ -57,6 +59,7 @@ impl Options {
             decimal: choice(params, "debezium-decimal-handling-mode", decimal, &forms("double"))?,
             unsigned_bigint: choice(params, "debezium-bigint-unsigned-handling-mode", unsigned, &forms("long"))?,
             declares_bytes: choice(params, "debezium-binary-handling-mode", &given.binary_handling_mode, &binary)?,
+            latin1: Latin1::read(params)?,
             ..Self::for_both(params, settings)?
         })
     }
@@ -71,6 +74,7 @@ impl Options {
             decimal: if modes.decimal_as_string { Number::Text } else { Number::Precise },
             unsigned_bigint: if modes.unsigned_as_string { Number::Text } else { Number::Primitive },
             declares_bytes: true,
+            latin1: modes.latin1,
             ..Self::for_both(params, settings)?
         };
         if options.start_ts {
@@ -94,6 +98,7 @@ impl Options {
             decimal: Number::Primitive,
             unsigned_bigint: Number::Primitive,
             declares_bytes: false,
+            latin1: Latin1::Text,
             dates_as_text: choice(params, "debezium-time-precision-mode", &given.time_precision_mode, &dates)?,
             adjusts_years: params.flag("debezium-enable-time-adjuster", given.enable_time_adjuster)? != Some(false),
         })

@@ -63,6 +63,9 @@ fn lossy_types_have_exact_forms() {
         (EXACT, "bigint unsigned", "0", "bytes", json!("AA==")),
         ("", "blob", "foo", "string", json!("Zm9v")),
         (EXACT, "blob", "", "bytes", json!("")),
+        ("", "char(3) charset latin1", "foo", "string", json!("foo")),
+        ("latin1-handling-mode=bytes", "char(3) charset latin1", "foo", "string", json!("Zm9v")),
+        (&format!("{EXACT}&latin1-handling-mode=bytes"), "text charset latin1", "foo", "bytes", json!("Zm9v")),
         ("", "date", "0070-01-02", "int32", json!(1)),
         ("", "date", "0000-01-01", "int32", json!(10_957)),
         ("debezium-enable-time-adjuster=false", "date", "0001-01-01", "int32", json!(-719_162)),
@@ -159,6 +162,13 @@ fn avro_envelope_names_its_records_once_and_has_every_column_optional() {
 
     encode(&*codec, &TableBuilder::new(1, "d", "Source").column("id int"), "1 +1").unwrap();
     assert_eq!(registry.take().1[1]["fields"][2]["type"]["name"], "Source");
+}
+
+#[test]
+fn avro_declares_latin1_as_bytes_on_request() {
+    let (codec, registry) = open_avro("latin1-handling-mode=bytes");
+    encode(&*codec, &table(&["c char(3) charset latin1"]), "1 +1|foo").unwrap();
+    assert_eq!(registry.take().1[1]["fields"][0]["type"][1]["fields"][1]["type"][1], "bytes");
 }
 
 #[test]
