@@ -206,8 +206,10 @@ impl fmt::Debug for SinkConfig {
 #[cfg(all(test, feature = "kafka", feature = "mysql", feature = "stdout"))]
 mod tests {
     use tiderace_common::ErrorKind;
+    use tiderace_common::schema::TableBuilder;
 
     use super::*;
+    use crate::settings::ColumnSelector;
 
     fn parse(uri: &str) -> Result<SinkConfig> {
         SinkConfig::parse(uri, &SinkSettings::default())
@@ -241,6 +243,7 @@ mod tests {
             "kafka://a/t?protocol=avro&schema-registry=htp:/me:hunter2@registry",
             "s3://bucket/p?protocol=csv&access-key=hunter2&secret_access_key=hunter2",
             "azblob://box/p?protocol=csv&account-name=me&account-key=hunter2",
+            "s3://bucket/p?protocol=csv&sas-token=sv=1&sig=hunter2",
         ] {
             let shown = match parse(uri) {
                 Ok(config) => format!("{config} {config:?} {}", config.destination()),
@@ -299,6 +302,18 @@ mod tests {
         let kafka = parse("kafka+ssl://b:9092,[::1]:1,A/T?protocol=simple").unwrap();
         assert_eq!(kafka.destination(), "kafka://[::1]:1,a,b:9092/T");
         assert_eq!(kafka.to_string(), "kafka+ssl://b:9092,[::1]:1,A/T?protocol=simple");
+    }
+
+    #[test]
+    fn avro_needs_the_whole_primary_key_of_a_selector() {
+        let table = TableBuilder::new(1, "d", "t").columns(&["a int", "b int", "u int not null"]);
+        let table = table.primary_key(&["a", "b"]).unique("u", &["u"]).build();
+        let selector = ColumnSelector { matcher: vec!["d.t".into()], columns: vec!["a".into(), "u".into()] };
+        let settings = SinkSettings { column_selectors: vec![selector], ..Default::default() };
+        let check = |query| SinkConfig::parse(&format!("kafka://k/t?{query}"), &settings).unwrap().check_table(&table);
+        check("protocol=simple").unwrap();
+        let error = check("protocol=avro&schema-registry=http://registry").unwrap_err().to_string();
+        assert!(error.contains("part of the primary key"), "{error}");
     }
 
     #[test]

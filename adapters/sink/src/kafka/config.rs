@@ -121,6 +121,16 @@ impl KafkaConfig {
                 table.source_name()
             )));
         }
+        // Rows would share a key, and a delete, which has no value, would name them all.
+        if self.codec.protocol() == Protocol::Avro
+            && table.layout().primary_key().is_some_and(|key| !key.positions().all(|at| selection.shows(at)))
+        {
+            return Err(Error::invalid(format_args!(
+                "[CDC:ErrColumnSelectorFailed] the column selector of {} leaves out part of the primary key, which is \
+                 the key of avro's messages",
+                table.source_name()
+            )));
+        }
         if let PartitionRule::Columns(names) = self.dispatch.partition_rule(table.source_name())
             && let Some(hidden) =
                 names.iter().find(|name| table.layout().position_of(name).is_some_and(|at| !selection.shows(at)))
