@@ -22,7 +22,7 @@ pub(crate) struct Args {
     /// How long the workload runs; 0s is until interrupted.
     #[arg(long, default_value = "5s", value_parser = parse_duration, value_name = "DURATION")]
     duration: Duration,
-    /// Where to write: mysql://, tidb://, stdout:// or blackhole://.
+    /// Where to write: any sink URI that `cdc run` takes.
     #[arg(long, default_value = "stdout://?protocol=canal-json", value_name = "URI")]
     sink_uri: String,
 }

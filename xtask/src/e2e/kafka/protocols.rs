@@ -14,7 +14,7 @@ pub(super) struct Protocol {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Tables {
     All,
-    /// For a protocol that refuses `force-replicate`.
+    /// For a protocol whose deletes name no row of a keyless table.
     WithKey,
     /// The same, with `integrity-check-level = "correctness"`.
     WithChecksums,
