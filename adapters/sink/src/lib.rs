@@ -3,6 +3,11 @@
 //! [`SinkConfig::parse`] checks a URI without touching the network, and [`SinkConfig::open`] connects.
 //! [`codec`] has the message formats on their own.
 
+#![cfg_attr(
+    not(feature = "kafka"),
+    allow(dead_code, unused_variables, reason = "the sinks share helpers, and only Kafka's uses them all")
+)]
+
 mod blackhole;
 pub mod codec;
 mod config;
