@@ -4,6 +4,7 @@
 mod tests;
 
 use std::fmt;
+use std::num::NonZeroU8;
 use std::sync::Arc;
 
 use crate::codec::{DecodeError, decode_row};
@@ -31,7 +32,8 @@ struct Entry {
     first_cell: u32,
     /// Valid if `checksum_version` is set. The two are apart to keep the entry small.
     checksums: [u32; 2],
-    checksum_version: Option<u8>,
+    /// Its complement, so that `None` takes no byte.
+    checksum_version: Option<NonZeroU8>,
     has_before: bool,
     has_after: bool,
     is_corrupt: bool,
@@ -219,7 +221,7 @@ impl RowBatch {
     pub fn mark_last(&mut self, checksums: Option<RowChecksums>, corrupt: bool) {
         if let Some(last) = self.entries.last_mut() {
             last.checksums = checksums.map_or([0; 2], |it| [it.previous, it.current]);
-            last.checksum_version = checksums.map(|it| it.version);
+            last.checksum_version = checksums.and_then(|it| NonZeroU8::new(!it.version));
             last.is_corrupt = corrupt;
         }
     }
@@ -314,7 +316,7 @@ impl<'a> RowChange<'a> {
     /// Its checksums, if the changefeed checks integrity and TiDB stored one with either image.
     pub fn checksums(&self) -> Option<RowChecksums> {
         let [previous, current] = self.entry.checksums;
-        self.entry.checksum_version.map(|version| RowChecksums { version, previous, current })
+        self.entry.checksum_version.map(|version| RowChecksums { version: !version.get(), previous, current })
     }
 }
 
@@ -322,7 +324,7 @@ impl<'a> RowChange<'a> {
 /// without a checksum, has 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct RowChecksums {
-    /// The version of the checksum that TiDB stored with the change's last image.
+    /// The version of the checksum that TiDB stored with the change's last image, from 0 to 7.
     pub version: u8,
     /// Of the row as it was.
     pub previous: u32,
