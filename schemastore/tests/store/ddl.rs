@@ -32,9 +32,9 @@ async fn schema_ddl_lists_the_schemas_tables_in_one_shared_event() {
 async fn alterations_concern_the_table_alone() {
     let mut running = Running::with(&[table(5, "a.t"), table(6, "a.u")]).await;
     for action in [5, 6, 7, 8, 9, 10, 12, 13, 15, 17, 18, 22, 32, 33, 41, 61, 65, 67] {
-        let job = job(A(action), "ALTER TABLE T COMMENT \"x\"", &table(5, "a.t"));
+        let job = job(A(action), "ALTER TABLE \"T\" COMMENT 'x'", &table(5, "a.t"));
         running.run(with(with(job, "sql_mode", json!(6)), "bdr_role", json!("primary"))).await;
-        running.expect(&all(), 5, "[5] ALTER TABLE `a`.`t` COMMENT \"x\"").await;
+        running.expect(&all(), 5, "[5] ALTER TABLE `a`.`t` COMMENT 'x'").await;
         let event = running.event(&all(), 5).await.unwrap();
         assert_eq!((event.action, event.sql_mode, event.from_bdr_primary), (A(action), 2, true));
     }
