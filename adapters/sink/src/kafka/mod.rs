@@ -10,6 +10,7 @@ mod live;
 mod outbox;
 mod partition;
 mod producer;
+mod queue;
 mod rows;
 mod sink;
 mod tables;

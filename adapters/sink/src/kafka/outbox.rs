@@ -46,7 +46,7 @@ impl<'a> Outbox<'a> {
             return Box::pin(self.send_alone(topic, partitions, record, subject())).await;
         }
         for partition in partitions {
-            topic.producer.send(&topic.name, partition, record, &self.group.0)?;
+            topic.send(partition, record, &self.group.0)?;
             self.bytes += size + MESSAGE_BYTES;
             if self.bytes >= GROUP_BYTES {
                 self.begin_group().await?;
@@ -73,7 +73,7 @@ impl<'a> Outbox<'a> {
         }
         for partition in to {
             let (receipt, pending) = receipt(Some(subject.clone()));
-            topic.producer.send(&topic.name, partition, record, &receipt)?;
+            topic.send(partition, record, &receipt)?;
             drop(receipt);
             pending.stored(self.health, self.patience).await?;
         }

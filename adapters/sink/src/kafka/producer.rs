@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::metadata::MetadataTopic;
@@ -19,10 +19,11 @@ use tokio::time::timeout;
 
 use super::config::Producing;
 use super::invalid;
-use crate::codec::Message;
 
 /// The largest message that librdkafka can be told to take.
 const LARGEST_MESSAGE: &str = "1000000000";
+/// How long librdkafka waits for more messages before it sends a batch.
+pub(super) const LINGER: Duration = Duration::from_millis(2);
 
 /// What the clients of one sink have heard from the brokers.
 pub(super) struct Health {
@@ -124,11 +125,12 @@ impl ClientContext for Context {
 }
 
 impl ProducerContext for Context {
-    type DeliveryOpaque = Arc<Receipt>;
+    /// The receipts of a message's group and of its batch.
+    type DeliveryOpaque = Box<[Arc<Receipt>; 2]>;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, receipt: Arc<Receipt>) {
+    fn delivery(&self, result: &DeliveryResult<'_>, receipts: Self::DeliveryOpaque) {
         if let Err((error, message)) = result {
-            self.0.fail(refusal(error, message.topic(), receipt.subject.as_deref()));
+            self.0.fail(refusal(error, message.topic(), receipts[0].subject.as_deref()));
         }
     }
 }
@@ -162,9 +164,21 @@ pub(super) struct Metadata {
     pub(super) partitions: FxHashMap<String, Result<u32, Code>>,
 }
 
+/// A message and where it goes. An empty key or value is sent as null.
+pub(super) struct Record<'a> {
+    pub(super) topic: &'a str,
+    pub(super) partition: u32,
+    pub(super) key: &'a [u8],
+    pub(super) value: &'a [u8],
+}
+
 pub(super) struct Producer {
     client: ThreadedProducer<Context>,
     health: Arc<Health>,
+    batch_bytes: usize,
+    patience: Duration,
+    /// Keeps a purge from falling between a look at `health` and the sending that it allowed.
+    purging: RwLock<()>,
 }
 
 impl Producer {
@@ -180,7 +194,7 @@ impl Producer {
             .set("acks", options.acks.to_string())
             .set("compression.type", options.compression.unwrap_or("none"))
             .set("batch.size", batch_bytes.to_string())
-            .set("linger.ms", "2")
+            .set("linger.ms", LINGER.as_millis().to_string())
             .set("message.max.bytes", LARGEST_MESSAGE)
             .set("message.timeout.ms", "0")
             // Each call of the sink bounds what it has in flight.
@@ -192,18 +206,38 @@ impl Producer {
             config.set("max.in.flight", "1");
         }
         let client = config.create_with_context(Context(health.clone())).map_err(creation_failure)?;
-        Ok(Self { client, health })
+        Ok(Self { client, health, batch_bytes, patience: options.delivery_timeout, purging: RwLock::default() })
     }
 
-    /// Queues a copy of `message`.
-    pub(super) fn send(&self, topic: &str, partition: u32, message: &Message, receipt: &Arc<Receipt>) -> Result<()> {
-        let mut record = BaseRecord::<[u8], [u8], _>::with_opaque_to(topic, receipt.clone());
+    pub(super) fn health(&self) -> &Arc<Health> {
+        &self.health
+    }
+
+    pub(super) fn batch_bytes(&self) -> usize {
+        self.batch_bytes
+    }
+
+    /// How long an answer is waited for.
+    pub(super) fn patience(&self) -> Duration {
+        self.patience
+    }
+
+    /// For sending outside a call of the sink, which may be closing.
+    pub(super) fn unless_failed<T>(&self, send: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _no_purge = self.purging.read();
+        self.health.check().and_then(|()| send())
+    }
+
+    /// Gives librdkafka a copy of `record`.
+    pub(super) fn send(&self, record: Record<'_>, group: Arc<Receipt>, batch: Arc<Receipt>) -> Result<()> {
+        let Record { topic, partition, key, value } = record;
+        let mut record = BaseRecord::<[u8], [u8], _>::with_opaque_to(topic, Box::new([group, batch]));
         record.partition = Some(partition as i32);
-        [record.key, record.payload] = [&message.key, &message.value].map(|it| (!it.is_empty()).then_some(&it[..]));
-        self.client.send(record).map_err(|(error, _)| match self.client.client().fatal_error() {
+        [record.key, record.payload] = [key, value].map(|it| (!it.is_empty()).then_some(it));
+        self.client.send(record).map_err(|(error, record)| match self.client.client().fatal_error() {
             Some((Code::ClusterAuthorizationFailed, _)) => no_idempotence(),
             Some((_, reason)) => self.health.check().err().unwrap_or_else(|| Error::unavailable(reason)),
-            None => refusal(&error, topic, receipt.subject.as_deref()),
+            None => refusal(&error, topic, record.delivery_opaque[0].subject.as_deref()),
         })
     }
 
@@ -222,8 +256,9 @@ impl Producer {
         fetched.await.map_err(Error::unavailable)?.ok_or_else(|| self.health.unavailable("no Kafka broker answers"))
     }
 
-    /// Forgets what has not been acknowledged, so that it cannot follow a successor's messages.
+    /// Forgets what has not been acknowledged, so that it cannot follow a successor's messages. The sink has failed by now.
     pub(super) fn purge(&self) {
+        let _no_sending = self.purging.write();
         self.client.purge(PurgeConfig::default().queue().inflight());
     }
 }

@@ -14,7 +14,9 @@ use tokio::time::{Instant, sleep};
 use super::admin::Admin;
 use super::config::{KafkaConfig, Producing};
 use super::invalid;
-use super::producer::{Health, Producer};
+use super::producer::{Health, Producer, Receipt};
+use super::queue::Queue;
+use crate::codec::Message;
 
 /// The partitions of a new topic, if neither the sink URI nor the default topic says.
 const DEFAULT_PARTITIONS: u32 = 3;
@@ -33,7 +35,16 @@ pub(super) struct Topic {
     pub(super) limit: Option<usize>,
     /// A message of this size on the wire is certain to be taken.
     pub(super) safe_size: usize,
-    pub(super) producer: Arc<Producer>,
+    producer: Arc<Producer>,
+    /// One for each partition.
+    queues: Vec<Arc<Queue>>,
+}
+
+impl Topic {
+    /// Queues a copy of `message`.
+    pub(super) fn send(&self, partition: u32, message: &Message, receipt: &Arc<Receipt>) -> Result<()> {
+        self.queues[partition as usize].push(&self.producer, message, receipt)
+    }
 }
 
 pub(super) struct Topics {
@@ -198,7 +209,9 @@ impl Topics {
                 new.insert(Arc::new(producer)).clone()
             }
         };
-        Ok(Topic { name: name.to_owned(), partitions, limit, safe_size, producer })
+        let shared_name = Arc::<str>::from(name);
+        let queues = (0..partitions).map(|partition| Queue::new(shared_name.clone(), partition)).collect();
+        Ok(Topic { name: name.to_owned(), partitions, limit, safe_size, producer, queues })
     }
 }
 
