@@ -9,5 +9,5 @@ static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 // SAFETY: jemalloc reads this symbol as a pointer to a C string, which it is, and nothing else defines it strongly.
 #[cfg(target_os = "linux")]
 #[expect(unsafe_code)]
-#[unsafe(export_name = "_rjem_malloc_conf")]
+#[unsafe(export_name = "malloc_conf")]
 static OPTIONS: &[u8; 41] = b"thp:always,narenas:2,dirty_decay_ms:1000\0";
