@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tiderace_common::{Error, Result};
 
@@ -20,7 +19,6 @@ const LARGEST_REQUEST: usize = 100 << 20;
 
 pub(super) struct Outbox<'a> {
     health: &'a Health,
-    patience: Duration,
     /// Whether Kafka compresses batches, and then applies its limit to the result.
     is_compressed: bool,
     group: (Arc<Receipt>, Pending),
@@ -29,8 +27,8 @@ pub(super) struct Outbox<'a> {
 }
 
 impl<'a> Outbox<'a> {
-    pub(super) fn new(health: &'a Health, patience: Duration, is_compressed: bool) -> Self {
-        Self { health, patience, is_compressed, group: receipt(None), bytes: 0, previous: None }
+    pub(super) fn new(health: &'a Health, is_compressed: bool) -> Self {
+        Self { health, is_compressed, group: receipt(None), bytes: 0, previous: None }
     }
 
     /// Queues `record` for each of `partitions`. `subject` names it if it is too large.
@@ -75,7 +73,7 @@ impl<'a> Outbox<'a> {
             let (receipt, pending) = receipt(Some(subject.clone()));
             topic.send(partition, record, &receipt)?;
             drop(receipt);
-            pending.stored(self.health, self.patience).await?;
+            pending.stored(self.health).await?;
         }
         Ok(())
     }
@@ -91,7 +89,7 @@ impl<'a> Outbox<'a> {
 
     async fn await_previous(&mut self) -> Result<()> {
         match self.previous.take() {
-            Some(previous) => previous.stored(self.health, self.patience).await,
+            Some(previous) => previous.stored(self.health).await,
             None => self.health.check(),
         }
     }

@@ -1,7 +1,7 @@
 //! librdkafka's producer, and waiting for its acknowledgements.
 //!
-//! What a partition holds of a producer's messages is always a prefix of them: none times out on its own, a refusal
-//! stops all that follow, and the first failure ends the sink.
+//! What a partition holds of an idempotent producer's messages is always a prefix of them: none times out on its own,
+//! a refusal stops all that follow, and the first failure ends the sink.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +15,6 @@ use rdkafka::{ClientConfig, ClientContext, Message as _};
 use rustc_hash::FxHashMap;
 use tiderace_common::{ChangefeedId, Error, Result};
 use tokio::sync::{oneshot, watch};
-use tokio::time::timeout;
 
 use super::config::Producing;
 use super::invalid;
@@ -82,21 +81,15 @@ pub(super) fn receipt(subject: Option<String>) -> (Arc<Receipt>, Pending) {
 }
 
 impl Pending {
-    /// Returns once every message of the receipt is stored. The caller must have dropped its own copy.
-    pub(super) async fn stored(self, health: &Health, limit: Duration) -> Result<()> {
+    /// Returns once every message of the receipt is stored. The caller must have dropped its own copy. The deadlines
+    /// are those of the batches in each [`Queue`](super::queue::Queue), which fail the sink.
+    pub(super) async fn stored(self, health: &Health) -> Result<()> {
         let mut failure = health.failure.subscribe();
-        let ended = async {
-            tokio::select! {
-                _ = self.0 => {}
-                _ = failure.wait_for(Option::is_some) => {}
-            }
-        };
-        match timeout(limit, ended).await {
-            Ok(()) => health.check(),
-            Err(_) => {
-                Err(health.fail(health.unavailable(format_args!("Kafka has acknowledged nothing for {limit:?}"))))
-            }
+        tokio::select! {
+            _ = self.0 => {}
+            _ = failure.wait_for(Option::is_some) => {}
         }
+        health.check()
     }
 }
 

@@ -10,6 +10,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use tiderace_common::{Error, Result};
+use tokio::time::timeout;
 
 use super::large::wire_size;
 use super::producer::{LINGER, Pending, Producer, Receipt, Record, receipt};
@@ -23,7 +24,7 @@ pub(super) struct Queue {
 
 #[derive(Default)]
 struct State {
-    /// The last batch that the producer was given. While any are held, [`Queue::drain`] has it instead.
+    /// The last batch that the producer was given, for as long as [`Queue::watch`] runs.
     flight: Option<Flight>,
     held: VecDeque<Batch>,
 }
@@ -31,7 +32,6 @@ struct State {
 struct Flight {
     /// Gone once every message has been answered.
     receipt: Weak<Receipt>,
-    answered: Pending,
     began: Instant,
     size: usize,
 }
@@ -44,10 +44,11 @@ struct Batch {
     size: usize,
 }
 
-impl Flight {
-    fn begin(size: usize) -> (Self, Arc<Receipt>) {
+impl State {
+    fn begin_flight(&mut self, size: usize) -> (Arc<Receipt>, Pending) {
         let (receipt, answered) = receipt(None);
-        (Self { receipt: Arc::downgrade(&receipt), answered, began: Instant::now(), size }, receipt)
+        self.flight = Some(Flight { receipt: Arc::downgrade(&receipt), began: Instant::now(), size });
+        (receipt, answered)
     }
 }
 
@@ -61,19 +62,20 @@ impl Queue {
         let Message { key, value, .. } = message;
         let (size, state) = (wire_size(key.len(), value.len()), &mut *self.state.lock());
         let fits = |used: usize| used + size <= producer.batch_bytes();
-        if state.held.is_empty() {
-            match state.flight.take().and_then(|flight| Some((flight.receipt.upgrade()?, flight))) {
-                None => {
-                    let (flight, batch) = Flight::begin(size);
-                    state.flight = Some(flight);
-                    return producer.send(self.record(key, value), of.clone(), batch);
-                }
-                Some((batch, flight)) if fits(flight.size) && flight.began.elapsed() < LINGER => {
-                    state.flight = Some(Flight { size: flight.size + size, ..flight });
-                    return producer.send(self.record(key, value), of.clone(), batch);
-                }
-                Some((_, flight)) => drop(tokio::spawn(self.clone().drain(producer, flight.answered))),
+        match &mut state.flight {
+            None => {
+                producer.health().check()?;
+                let (batch, answered) = state.begin_flight(size);
+                tokio::spawn(self.clone().watch(producer, answered));
+                return producer.send(self.record(key, value), of.clone(), batch);
             }
+            Some(flight) if state.held.is_empty() && fits(flight.size) && flight.began.elapsed() < LINGER => {
+                if let Some(batch) = flight.receipt.upgrade() {
+                    flight.size += size;
+                    return producer.send(self.record(key, value), of.clone(), batch);
+                }
+            }
+            Some(_) => {}
         }
         // A batch that follows a full one is likely to fill too.
         let room = if state.held.is_empty() { 0 } else { producer.batch_bytes() };
@@ -87,14 +89,16 @@ impl Queue {
         Ok(())
     }
 
-    /// Sends each held batch once the one before it is stored. A failure leaves them held, so nothing follows a gap.
-    fn drain(self: Arc<Self>, producer: &Arc<Producer>, first: Pending) -> impl Future<Output = ()> + use<> {
+    /// Gives each batch its deadline, and sends the next once it is stored. A failure leaves the queue busy for good,
+    /// so nothing follows a gap.
+    fn watch(self: Arc<Self>, producer: &Arc<Producer>, first: Pending) -> impl Future<Output = ()> + use<> {
         let (health, patience, producer) = (producer.health().clone(), producer.patience(), Arc::downgrade(producer));
         async move {
             let sending = async {
                 let mut previous = Some(first);
                 while let Some(answered) = previous {
-                    answered.stored(&health, patience).await?;
+                    let late = |_| health.unavailable(format_args!("Kafka has acknowledged nothing for {patience:?}"));
+                    timeout(patience, answered.stored(&health)).await.map_err(late)??;
                     let producer = producer.upgrade().ok_or_else(|| Error::unavailable("the sink is closed"))?;
                     previous = producer.unless_failed(|| self.send_held(&producer))?;
                 }
@@ -106,23 +110,25 @@ impl Queue {
         }
     }
 
-    /// Returns what to wait for if more are held.
+    /// `None` if there is no batch to send.
     fn send_held(&self, producer: &Producer) -> Result<Option<Pending>> {
         let state = &mut *self.state.lock();
-        let Some(Batch { bytes, messages, size }) = state.held.front() else { return Ok(None) };
-        let ((flight, batch), mut rest) = (Flight::begin(*size), &bytes[..]);
+        let Some(size) = state.held.front().map(|batch| batch.size) else {
+            state.flight = None;
+            return Ok(None);
+        };
+        let (batch, answered) = state.begin_flight(size);
+        let Batch { bytes, messages, .. } = &state.held[0];
+        let mut rest = &bytes[..];
         for (key_length, value_length, of) in messages {
             let (key, value);
             (key, rest) = rest.split_at(*key_length);
             (value, rest) = rest.split_at(*value_length);
             producer.send(self.record(key, value), of.clone(), batch.clone())?;
         }
+        // Only now, since a receipt that is dropped before the sink has failed says that its messages are stored.
         state.held.pop_front();
-        if state.held.is_empty() {
-            state.flight = Some(flight);
-            return Ok(None);
-        }
-        Ok(Some(flight.answered))
+        Ok(Some(answered))
     }
 
     fn record<'a>(&'a self, key: &'a [u8], value: &'a [u8]) -> Record<'a> {
@@ -155,12 +161,12 @@ mod tests {
     }
 
     impl Rig {
-        fn new() -> Self {
+        fn new(is_idempotent: bool) -> Self {
             let (broker, mut client) = (MockCluster::new(1).unwrap(), ClientConfig::new());
             broker.create_topic("t", 1, 1).unwrap();
             client.set("bootstrap.servers", broker.bootstrap_servers());
             let (batch_bytes, delivery_timeout) = (BATCH_BYTES, LIMIT);
-            let options = Producing { acks: -1, is_idempotent: true, compression: None, batch_bytes, delivery_timeout };
+            let options = Producing { acks: -1, is_idempotent, compression: None, batch_bytes, delivery_timeout };
             let health = Arc::new(Health::new("feed".parse().unwrap()));
             let producer = Arc::new(Producer::new(client.clone(), &options, batch_bytes, health).unwrap());
             Self { producer, queue: Queue::new("t".into(), 0), client, broker }
@@ -198,30 +204,42 @@ mod tests {
 
     #[tokio::test]
     async fn producer_gets_one_batch_at_a_time_and_all_in_order() {
-        let rig = Rig::new();
+        let rig = Rig::new(true);
         rig.broker.broker_down(1).unwrap();
         let first = rig.push(0..100);
         assert!(100 - rig.held() <= BATCH_BYTES / wire_size(1, 0));
         rig.broker.broker_up(1).unwrap();
         for start in (100..300).step_by(50) {
             let (_, last) = (rig.push(start..start + 30), rig.push(start + 30..start + 50));
-            last.stored(rig.producer.health(), LIMIT).await.unwrap();
+            last.stored(rig.producer.health()).await.unwrap();
         }
-        first.stored(rig.producer.health(), LIMIT).await.unwrap();
+        first.stored(rig.producer.health()).await.unwrap();
         rig.expect_numbers_below(300);
     }
 
     #[tokio::test]
     async fn nothing_follows_a_refused_batch() {
-        let rig = Rig::new();
-        rig.push(0..30).stored(rig.producer.health(), LIMIT).await.unwrap();
-        rig.broker.request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_INVALID_RECORD]);
+        for (is_idempotent, end) in [(true, 100), (false, 100), (false, 31)] {
+            let rig = Rig::new(is_idempotent);
+            rig.push(0..30).stored(rig.producer.health()).await.unwrap();
+            rig.broker.request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_INVALID_RECORD]);
+            rig.broker.broker_down(1).unwrap();
+            let refused = rig.push(30..end);
+            rig.broker.broker_up(1).unwrap();
+            refused.stored(rig.producer.health()).await.unwrap_err();
+            let held = rig.held();
+            rig.push(end..end + 1).stored(rig.producer.health()).await.unwrap_err();
+            assert_eq!(rig.held(), held + 1);
+            rig.expect_numbers_below(30);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn batch_that_is_not_answered_fails_those_behind_it() {
+        let rig = Rig::new(true);
         rig.broker.broker_down(1).unwrap();
-        let (refused, held) = (rig.push(30..100), rig.held());
-        rig.broker.broker_up(1).unwrap();
-        refused.stored(rig.producer.health(), LIMIT).await.unwrap_err();
-        rig.push(100..101).stored(rig.producer.health(), LIMIT).await.unwrap_err();
-        assert_eq!(rig.held(), held + 1);
-        rig.expect_numbers_below(30);
+        let (_first, last) = (rig.push(0..100), rig.push(100..101));
+        let error = last.stored(rig.producer.health()).await.unwrap_err();
+        assert!(error.is_retryable() && error.to_string().contains("acknowledged nothing for 60s"), "{error}");
     }
 }

@@ -70,8 +70,7 @@ async fn keep_up(sink: Weak<KafkaSink>) {
 impl KafkaSink {
     fn outbox(&self) -> Result<Outbox<'_>> {
         self.health.check()?;
-        let options = &self.config.producing;
-        Ok(Outbox::new(&self.health, options.delivery_timeout, options.compression.is_some()))
+        Ok(Outbox::new(&self.health, self.config.producing.compression.is_some()))
     }
 
     /// Compresses and frames a message that is not a row's.
