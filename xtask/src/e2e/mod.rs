@@ -10,6 +10,7 @@ pub(crate) mod install;
 pub(crate) mod kafka;
 pub(crate) mod mysql;
 mod official_client;
+mod ports;
 pub(crate) mod process;
 pub(crate) mod rebuild;
 mod routing;

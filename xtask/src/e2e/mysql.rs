@@ -1,7 +1,6 @@
 //! Throwaway MySQL servers on loopback.
 
 use std::fs;
-use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -83,7 +82,7 @@ impl Mysql {
         let mut server = Server { process: None, name, mysqld, options, port: 0, dir };
         let mut attempts = 0;
         loop {
-            server.port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+            server.port = super::ports::unused()?;
             attempts += 1;
             match server.restart().await {
                 // Another program took the port before the server had bound it.

@@ -1,7 +1,7 @@
 //! Apache Kafka in KRaft mode: one throwaway process on loopback that is both broker and controller.
 
 use std::fs;
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -11,8 +11,8 @@ use tempfile::TempDir;
 
 use super::client::Client;
 use crate::e2e::certificates::Certificates;
-use crate::e2e::install;
 use crate::e2e::process::{Deadline, Process};
+use crate::e2e::{install, ports};
 
 /// The one account of the SASL listeners, under PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512.
 pub(crate) const SASL_USER: &str = "tiderace";
@@ -103,10 +103,7 @@ impl Broker {
     pub(crate) async fn start(options: Options) -> Result<Self> {
         let class_path = install::maven("kafka", &JARS).await?;
         let listeners = Listener::OPEN.into_iter().chain(Listener::SECURED.into_iter().filter(|_| options.secured));
-        // Held until the broker starts, so that no other program takes them.
-        let sockets = listeners.map(|listener| Ok((listener, TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?)));
-        let sockets = sockets.collect::<Result<Vec<_>>>()?;
-        let ports = sockets.iter().map(|(listener, socket)| Ok((*listener, socket.local_addr()?.port())));
+        let ports = listeners.map(|listener| Ok((listener, ports::unused()?)));
         let (ports, dir) = (ports.collect::<Result<_>>()?, TempDir::with_prefix("tiderace-kafka-")?);
         let mut broker = Self { process: None, was_killed: false, class_path, ports, dir };
         fs::write(broker.properties_file(), broker.properties(&options)?)?;
@@ -117,7 +114,6 @@ impl Broker {
             format.arg("--add-scram").arg(format!("{mechanism}=[name={SASL_USER},password={SASL_PASSWORD}]"));
         }
         Process::spawn("Kafka's storage tool", &mut format, &broker.log())?.succeed_within(START_LIMIT).await?;
-        drop(sockets);
         broker.restart().await?;
         Ok(broker)
     }

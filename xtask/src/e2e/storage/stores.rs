@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs;
-use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -13,10 +12,10 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::e2e::install;
 use crate::e2e::process::{Deadline, Process};
 use crate::e2e::rebuild::{Reader, Readers};
 use crate::e2e::sql::destination::Outage;
+use crate::e2e::{install, ports};
 
 const SEAWEEDFS: &str = "seaweedfs=4.18";
 const AZURITE: &str = "azurite@3.37.0";
@@ -93,9 +92,7 @@ impl Stores {
     async fn start(readers: &Readers) -> Result<Self> {
         let weed = install::conda("seaweedfs", &[SEAWEEDFS]).await?.join("weed");
         let azurite = install::npm("azurite", &[AZURITE]).await?.join("azurite-blob");
-        let sockets = (0..2 + 2 * SEAWEEDFS_PARTS.len()).map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
-        let sockets = sockets.collect::<Result<Vec<_>, _>>()?;
-        let ports = sockets.into_iter().map(|socket| Ok(socket.local_addr()?.port())).collect::<Result<Vec<_>>>()?;
+        let ports = (0..2 + 2 * SEAWEEDFS_PARTS.len()).map(|_| ports::unused()).collect::<Result<Vec<_>>>()?;
         let dir = TempDir::with_prefix("tiderace-stores-")?;
 
         let mut mock = readers.python();
