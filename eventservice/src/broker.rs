@@ -26,7 +26,8 @@ pub struct BrokerOptions {
 
 impl Default for BrokerOptions {
     fn default() -> Self {
-        Self { scan_workers: 8, scan_bytes: 512 << 10 }
+        // A scan ends just past its size. Past a power of two, an allocator would round each batch up by a quarter.
+        Self { scan_workers: 8, scan_bytes: 496 << 10 }
     }
 }
 

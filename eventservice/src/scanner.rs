@@ -105,7 +105,9 @@ fn reserve(rows: &mut RowBatch, changes: &[RawChange], max_bytes: usize) {
 fn cursor_before(next: &RawChange, (commit_ts, start_ts): (Ts, Ts), last: ChangeKey, pass: ScanPass) -> Cursor {
     // The pass belongs to the transaction that `after` lies in, also when a second pass has read nothing yet.
     let after = last.max(ChangeKey::before_transaction(commit_ts, start_ts));
-    let partial = (next.commit_ts == commit_ts).then(|| Box::new(PartialScan { after, pass }));
+    // Every table may keep such a cursor. A key that shared the store's buffer would keep all of that, in no budget.
+    let own = |after: ChangeKey| ChangeKey { key: after.key.to_vec().into(), ..after };
+    let partial = (next.commit_ts == commit_ts).then(|| Box::new(PartialScan { after: own(after), pass }));
     Cursor { position: Position::dml(next.commit_ts).prev(), partial }
 }
 

@@ -106,6 +106,18 @@ async fn output_is_the_same_for_every_scan_size_and_across_resets() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn cursor_inside_a_transaction_keeps_no_buffer_of_the_store() {
+    let changes = [1, 2].map(|id| change((10, 11), id, None, Some((id, 0))));
+    let (world, broker) = World::new(changes.into(), 50).broker(2, 1);
+    let mut client = Client::open(&broker, changefeed("a")).await;
+    let event = client.try_next().await.unwrap().event;
+    let Event::Rows(rows) = event else { panic!("{event:?}") };
+    let (kept, stored) = (&rows.cursor.partial.as_ref().unwrap().after.key, &world.changes[0].key);
+    assert_eq!(kept, stored);
+    assert_ne!(kept.as_ptr(), stored.as_ptr());
+}
+
+#[tokio::test(start_paused = true)]
 async fn table_atomicity_never_cuts_a_transaction() {
     let events = read(1, Atomicity::Table, true).await;
     assert_eq!(events.concat(), EXPECTED);
