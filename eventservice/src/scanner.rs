@@ -58,7 +58,7 @@ impl Scan {
                 let after = changes.last();
                 let page = store.scan(self.reader, after.clone(), self.until.ts, size.max(1)).await?;
                 if rows.is_empty() {
-                    reserve(&mut rows, &page.changes, max_bytes);
+                    reserve(&mut rows, &page.changes, max_bytes, page.more && !may_cut);
                 }
                 changes = Changes { after, page, next: 0 };
             }
@@ -96,10 +96,13 @@ impl Scan {
 }
 
 /// Spares the batch its growth. With many empty columns, that would be far more than the scan goes on to decode.
-fn reserve(rows: &mut RowBatch, changes: &[RawChange], max_bytes: usize) {
+fn reserve(rows: &mut RowBatch, changes: &[RawChange], max_bytes: usize, may_grow: bool) {
     let images = changes.iter().map(|change| 1 + usize::from(change.kind() == ChangeKind::Update)).sum::<usize>();
     let most_images = max_bytes / 4 / rows.schema().columns().len().max(1);
-    rows.reserve(changes.len(), images.min(most_images), changes.iter().map(RawChange::payload_size).sum());
+    let bytes = changes.iter().map(RawChange::payload_size).sum::<usize>();
+    // Doubling from a power of two ends at a batch's limit. From any other size, it may copy a nearly full batch.
+    let bytes = if may_grow { bytes.next_power_of_two() } else { bytes };
+    rows.reserve(changes.len(), images.min(most_images), bytes);
 }
 
 fn cursor_before(next: &RawChange, (commit_ts, start_ts): (Ts, Ts), last: ChangeKey, pass: ScanPass) -> Cursor {
