@@ -110,8 +110,13 @@ async fn cursor_inside_a_transaction_keeps_no_buffer_of_the_store() {
     let changes = [1, 2].map(|id| change((10, 11), id, None, Some((id, 0))));
     let (world, broker) = World::new(changes.into(), 50).broker(2, 1);
     let mut client = Client::open(&broker, changefeed("a")).await;
-    let event = client.try_next().await.unwrap().event;
-    let Event::Rows(rows) = event else { panic!("{event:?}") };
+    let rows = loop {
+        match client.next().await.event {
+            Event::Resolved(_) => {}
+            Event::Rows(rows) => break rows,
+            other => panic!("{other:?}"),
+        }
+    };
     let (kept, stored) = (&rows.cursor.partial.as_ref().unwrap().after.key, &world.changes[0].key);
     assert_eq!(kept, stored);
     assert_ne!(kept.as_ptr(), stored.as_ptr());
