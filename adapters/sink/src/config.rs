@@ -300,7 +300,7 @@ mod tests {
         assert_eq!(parse("mysql://db/?dry-run=true").unwrap().destination(), "dry-run://db:4000");
         assert_eq!(parse("mysql://[::1]:3306").unwrap().destination(), "mysql://[::1]:3306");
         let kafka = parse("kafka+ssl://b:9092,[::1]:1,A/T?protocol=simple").unwrap();
-        assert_eq!(kafka.destination(), "kafka://[::1]:1,a,b:9092/T");
+        assert_eq!(kafka.destination(), "kafka://[::1]:1,a:9092,b:9092/T");
         assert_eq!(kafka.to_string(), "kafka+ssl://b:9092,[::1]:1,A/T?protocol=simple");
     }
 

@@ -1,19 +1,23 @@
-//! HTTP clients that bring their own cryptography, so that the process needs no default provider.
+//! TLS and HTTP clients that bring their own cryptography, so that the process needs no default provider.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
 use rustls_platform_verifier::BuilderVerifierExt;
 use url::{Host, Url};
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Starts a client that trusts the system's roots, and follows no redirect. No proxy can reach an `endpoint` on loopback.
-pub(crate) fn client(endpoint: Option<&Url>) -> Result<reqwest::ClientBuilder, rustls::Error> {
+pub(crate) fn tls() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but the other clients use it too")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let tls = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()
+}
+
+/// Starts a client that trusts the system's roots, and follows no redirect. No proxy can reach an `endpoint` on loopback.
+pub(crate) fn client(endpoint: Option<&Url>) -> Result<reqwest::ClientBuilder, rustls::Error> {
+    let tls = tls()?;
     // A machine without root certificates can still reach a plain HTTP endpoint.
     let tls = tls.clone().with_platform_verifier().unwrap_or_else(|error| {
         tracing::warn!(%error, "no server can be trusted over HTTPS");

@@ -9,6 +9,7 @@ use tiderace_common::{Atomicity, Error, Result};
 use url::Url;
 
 use super::bootstrap::BootstrapOptions;
+use super::client::BatchCodec;
 use super::connection::Connection;
 use super::dispatch::Dispatch;
 use super::invalid;
@@ -40,15 +41,16 @@ pub(crate) struct KafkaConfig {
 pub(super) struct NewTopics {
     pub(super) are_created: bool,
     pub(super) partitions: Option<u32>,
-    pub(super) replicas: i32,
+    pub(super) replicas: i16,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Producing {
-    pub(super) acks: i8,
+    /// -1 or 1.
+    pub(super) acks: i16,
     pub(super) is_idempotent: bool,
     /// Of Kafka's own batches.
-    pub(super) compression: Option<&'static str>,
+    pub(super) compression: Option<BatchCodec>,
     /// The most bytes of several rows together.
     pub(super) batch_bytes: usize,
     /// How long an outage is sat out.
@@ -85,7 +87,7 @@ impl KafkaConfig {
             new_topics: NewTopics {
                 are_created: params.flag("auto-create-topic", file.auto_create_topic)?.unwrap_or(true),
                 partitions: params.count("partition-num", file.partition_num, 1, most)?.map(|count| count as u32),
-                replicas: params.count("replication-factor", file.replication_factor, 1, 32767)?.unwrap_or(1) as i32,
+                replicas: params.count("replication-factor", file.replication_factor, 1, 32767)?.unwrap_or(1) as i16,
             },
             producing: Producing::parse(params, settings)?,
             batch_rows: params.count("max-batch-size", file.codec_config.max_batch_size, 1, most)?.unwrap_or(16),
@@ -100,7 +102,8 @@ impl KafkaConfig {
     }
 
     pub(crate) fn destination(&self) -> String {
-        format!("kafka://{}/{}", self.connection.brokers.join(","), self.dispatch.default_topic())
+        let brokers: Vec<_> = self.connection.brokers.iter().map(ToString::to_string).collect();
+        format!("kafka://{}/{}", brokers.join(","), self.dispatch.default_topic())
     }
 
     pub(crate) fn splits_updates(&self) -> bool {
@@ -151,13 +154,14 @@ impl Producing {
         let acks = params.read("required-acks", file.required_acks, "-1, 0 or 1", |acks| {
             acks.parse().ok().filter(|acks| (-1..=1).contains(acks))
         })?;
-        let acks = acks.unwrap_or(-1);
+        // Without an answer, rows that a broker has refused would count as written.
+        let acks = if acks.unwrap_or(-1) == -1 { -1 } else { 1 };
         let is_idempotent = params.flag("enable-idempotence", None)?.unwrap_or(acks == -1);
         if is_idempotent && acks != -1 {
             return Err(invalid("enable-idempotence needs required-acks=-1"));
         }
         let name = params.text("compression", file.compression.as_ref()).unwrap_or_default().trim().to_lowercase();
-        let compression = ["gzip", "snappy", "lz4", "zstd"].into_iter().find(|known| *known == name);
+        let compression = BatchCodec::named(&name);
         if compression.is_none() && !matches!(name.as_str(), "" | "none") {
             tracing::warn!("compression {name:?} is none of gzip, snappy, lz4 and zstd; using none");
         }

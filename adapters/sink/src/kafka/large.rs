@@ -1,47 +1,28 @@
 //! What is done about large messages: compressing their values, and sending less than the row.
 
-use std::io::Write;
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use tiderace_common::{Error, Result};
 
+use super::client::BatchCodec;
 use super::invalid;
 use crate::codec::{Message, Protocol};
 use crate::settings::{LargeMessageSettings, Secret};
 use crate::storage::{Bucket, BucketConfig};
 
-/// The header of a record batch, which counts towards a topic's limit.
-const BATCH_HEADER: usize = 61;
-
-/// The bytes that `max.message.bytes` is compared with when a record is alone in its batch.
-pub(super) fn wire_size(key: usize, value: usize) -> usize {
-    // Lengths are zigzag varints.
-    let length = |bytes: usize| (2 * bytes).max(1).ilog2() as usize / 7 + 1;
-    // A byte each for the attributes, the two deltas and the count of headers.
-    let record = 4 + length(key) + key + length(value) + value;
-    BATCH_HEADER + length(record) + record
-}
-
 /// Applied to every message, large or not, so that consumers need not tell them apart.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Compression {
-    method: Option<Method>,
+    method: Option<BatchCodec>,
     includes_keys: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-enum Method {
-    Snappy,
-    Lz4,
 }
 
 impl Compression {
     pub(super) fn parse(settings: &LargeMessageSettings, protocol: Protocol) -> Result<Self> {
         let method = match settings.large_message_handle_compression.as_deref().unwrap_or_default() {
             "" | "none" => None,
-            "snappy" => Some(Method::Snappy),
-            "lz4" => Some(Method::Lz4),
+            "snappy" => Some(BatchCodec::Snappy),
+            "lz4" => Some(BatchCodec::Lz4),
             other => {
                 return Err(invalid(format_args!(
                     "large-message-handle-compression must be none, snappy or lz4, not {other:?}"
@@ -57,35 +38,22 @@ impl Compression {
     pub(super) fn apply(&self, message: &mut Message) -> Result<()> {
         let Some(method) = self.method else { return Ok(()) };
         if self.includes_keys {
-            method.compress(&mut message.key, &mut message.scratch)?;
+            compress(method, &mut message.key, &mut message.scratch)?;
         }
-        method.compress(&mut message.value, &mut message.scratch)
+        compress(method, &mut message.value, &mut message.scratch)
     }
 }
 
-impl Method {
-    /// Snappy's block format, and LZ4's frame format. Null stays null.
-    fn compress(self, bytes: &mut Vec<u8>, scratch: &mut Vec<u8>) -> Result<()> {
-        if bytes.is_empty() {
-            return Ok(());
-        }
-        let failed = |error: &dyn std::error::Error| Error::invalid(error).context("cannot compress the message");
+/// Null stays null.
+fn compress(method: BatchCodec, bytes: &mut Vec<u8>, scratch: &mut Vec<u8>) -> Result<()> {
+    if !bytes.is_empty() {
         scratch.clear();
-        match self {
-            Self::Snappy => {
-                scratch.resize(snap::raw::max_compress_len(bytes.len()), 0);
-                let length = snap::raw::Encoder::new().compress(bytes, scratch).map_err(|error| failed(&error))?;
-                scratch.truncate(length);
-            }
-            Self::Lz4 => {
-                let mut frame = lz4_flex::frame::FrameEncoder::new(&mut *scratch);
-                frame.write_all(bytes).map_err(|error| failed(&error))?;
-                frame.finish().map_err(|error| failed(&error))?;
-            }
-        }
+        method
+            .compress(bytes, scratch)
+            .map_err(|error| Error::invalid(error).context("cannot compress the message"))?;
         std::mem::swap(bytes, scratch);
-        Ok(())
     }
+    Ok(())
 }
 
 /// What becomes of a row that its topic cannot take.

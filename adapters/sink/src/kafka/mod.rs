@@ -1,7 +1,7 @@
 //! The Kafka sink. [`Dispatch`] says where it sends a table's rows.
 
-mod admin;
 mod bootstrap;
+mod client;
 mod config;
 mod connection;
 mod dispatch;
@@ -9,8 +9,6 @@ mod large;
 mod live;
 mod outbox;
 mod partition;
-mod producer;
-mod queue;
 mod rows;
 mod sink;
 mod tables;

@@ -5,30 +5,27 @@ use std::sync::Arc;
 
 use tiderace_common::{Error, Result};
 
-use super::large::wire_size;
-use super::producer::{Health, Pending, Receipt, receipt};
+use super::client::{Producer, Receipt, wire_size};
 use super::topics::Topic;
 use crate::codec::Message;
 
 /// A call has two groups in flight, of about this many bytes each.
 const GROUP_BYTES: usize = 2 << 20;
-/// What librdkafka holds for a message, besides its bytes.
-const MESSAGE_BYTES: usize = 200;
 /// A broker drops the connection on a larger request, unless it is configured otherwise.
 const LARGEST_REQUEST: usize = 100 << 20;
 
 pub(super) struct Outbox<'a> {
-    health: &'a Health,
+    producer: &'a Producer,
     /// Whether Kafka compresses batches, and then applies its limit to the result.
     is_compressed: bool,
-    group: (Arc<Receipt>, Pending),
+    group: Arc<Receipt>,
     bytes: usize,
-    previous: Option<Pending>,
+    previous: Option<Arc<Receipt>>,
 }
 
 impl<'a> Outbox<'a> {
-    pub(super) fn new(health: &'a Health, is_compressed: bool) -> Self {
-        Self { health, is_compressed, group: receipt(None), bytes: 0, previous: None }
+    pub(super) fn new(producer: &'a Producer, is_compressed: bool) -> Self {
+        Self { producer, is_compressed, group: Receipt::new(None), bytes: 0, previous: None }
     }
 
     /// Queues `record` for each of `partitions`. `subject` names it if it is too large.
@@ -44,8 +41,8 @@ impl<'a> Outbox<'a> {
             return Box::pin(self.send_alone(topic, partitions, record, subject())).await;
         }
         for partition in partitions {
-            topic.send(partition, record, &self.group.0)?;
-            self.bytes += size + MESSAGE_BYTES;
+            self.producer.push(topic.queue(partition), record, &self.group);
+            self.bytes += size;
             if self.bytes >= GROUP_BYTES {
                 self.begin_group().await?;
             }
@@ -70,27 +67,27 @@ impl<'a> Outbox<'a> {
             return Err(Error::invalid(format_args!("[CDC:ErrMessageTooLarge] {subject}")));
         }
         for partition in to {
-            let (receipt, pending) = receipt(Some(subject.clone()));
-            topic.send(partition, record, &receipt)?;
-            drop(receipt);
-            pending.stored(self.health).await?;
+            let receipt = Receipt::new(Some(subject.clone()));
+            self.producer.push(topic.queue(partition), record, &receipt);
+            self.producer.send();
+            self.producer.stored(&receipt).await?;
         }
         Ok(())
     }
 
     async fn begin_group(&mut self) -> Result<()> {
-        let (sent, pending) = std::mem::replace(&mut self.group, receipt(None));
-        drop(sent);
+        let sent = std::mem::replace(&mut self.group, Receipt::new(None));
+        self.producer.send();
         self.bytes = 0;
         self.await_previous().await?;
-        self.previous = Some(pending);
+        self.previous = Some(sent);
         Ok(())
     }
 
     async fn await_previous(&mut self) -> Result<()> {
         match self.previous.take() {
-            Some(previous) => previous.stored(self.health).await,
-            None => self.health.check(),
+            Some(previous) => self.producer.stored(&previous).await,
+            None => self.producer.health().check(),
         }
     }
 }

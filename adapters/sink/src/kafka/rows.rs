@@ -6,8 +6,9 @@ use tiderace_common::Result;
 use tiderace_common::rows::{RowBatch, RowChange};
 use tiderace_common::value::Value;
 
+use super::client::wire_size;
 use super::config::KafkaConfig;
-use super::large::{ClaimStore, Overflow, wire_size};
+use super::large::{ClaimStore, Overflow};
 use super::outbox::Outbox;
 use super::tables::Table;
 use crate::codec::{Form, Message, Protocol, open};

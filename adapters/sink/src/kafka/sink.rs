@@ -12,11 +12,11 @@ use tiderace_common::schema::{TableKind, TableName, TableSchema};
 use tiderace_common::{DdlEvent, DdlStatement, Result, RowWrite, Sink, Ts};
 use tokio::time::{Instant, sleep};
 
+use super::client::{Cluster, Producer};
 use super::config::KafkaConfig;
 use super::large::ClaimStore;
 use super::live::LiveTopics;
 use super::outbox::Outbox;
-use super::producer::Health;
 use super::rows::RowWriter;
 use super::tables::{Table, Tables};
 use super::topics::{Topic, Topics};
@@ -29,7 +29,7 @@ struct KafkaSink {
     config: Arc<KafkaConfig>,
     codec: Arc<dyn Codec>,
     zone: TimeZone,
-    health: Arc<Health>,
+    producer: Producer,
     topics: Topics,
     claims: Option<ClaimStore>,
     tables: Mutex<Tables>,
@@ -40,16 +40,16 @@ struct KafkaSink {
 pub(crate) async fn open(config: &KafkaConfig, context: SinkContext) -> Result<Arc<dyn Sink>> {
     let (config, codec) = (Arc::new(config.clone()), config.codec.open(&context)?);
     codec.check().await?;
-    let health = Arc::new(Health::new(context.changefeed.clone()));
+    let cluster = Cluster::new(&config.connection, &context.changefeed)?;
     let sink = Arc::new(KafkaSink {
         claims: ClaimStore::open(&config.overflow).await?,
-        topics: Topics::open(config.clone(), &context.changefeed, health.clone()).await?,
+        topics: Topics::open(config.clone(), cluster.clone()).await?,
+        producer: Producer::start(cluster, config.producing),
         live: (codec.has_watermarks() && config.dispatch.has_other_topics()).then(Mutex::default),
         tables: Mutex::default(),
         zone: context.time_zone,
         config,
         codec,
-        health,
     });
     tokio::spawn(keep_up(Arc::downgrade(&sink)));
     Ok(sink)
@@ -59,18 +59,17 @@ pub(crate) async fn open(config: &KafkaConfig, context: SinkContext) -> Result<A
 async fn keep_up(sink: Weak<KafkaSink>) {
     loop {
         sleep(UPKEEP_INTERVAL).await;
-        let Some(sink) = sink.upgrade().filter(|sink| sink.health.check().is_ok()) else { return };
-        sink.topics.rest().await;
+        let Some(sink) = sink.upgrade().filter(|sink| sink.producer.health().check().is_ok()) else { return };
         if let Err(error) = sink.repeat_bootstraps().await {
-            sink.health.fail(error);
+            sink.producer.health().fail(error);
         }
     }
 }
 
 impl KafkaSink {
     fn outbox(&self) -> Result<Outbox<'_>> {
-        self.health.check()?;
-        Ok(Outbox::new(&self.health, self.config.producing.compression.is_some()))
+        self.producer.health().check()?;
+        Ok(Outbox::new(&self.producer, self.config.producing.compression.is_some()))
     }
 
     /// Compresses and frames a message that is not a row's.
@@ -234,9 +233,8 @@ impl Sink for KafkaSink {
     }
 
     async fn close(&self) {
-        self.health.fail(tiderace_common::Error::unavailable("the sink is closed"));
+        self.producer.close().await;
         *self.tables.lock() = Tables::default();
-        self.topics.close().await;
     }
 }
 

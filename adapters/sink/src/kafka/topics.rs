@@ -1,22 +1,16 @@
 //! The topics that a sink writes to: finding and creating them, and what they can take.
 
-use std::collections::hash_map::Entry;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rdkafka::ClientConfig;
-use rdkafka::error::RDKafkaErrorCode as Code;
 use rustc_hash::FxHashMap;
-use tiderace_common::{ChangefeedId, Error, Result};
+use tiderace_common::{Error, Result};
 use tokio::time::{Instant, sleep};
 
-use super::admin::Admin;
-use super::config::{KafkaConfig, Producing};
+use super::client::{Admin, Cluster, Code, Leaders, Metadata, Queue, Sequence};
+use super::config::KafkaConfig;
 use super::invalid;
-use super::producer::{Health, Producer, Receipt};
-use super::queue::Queue;
-use crate::codec::Message;
 
 /// The partitions of a new topic, if neither the sink URI nor the default topic says.
 const DEFAULT_PARTITIONS: u32 = 3;
@@ -24,8 +18,7 @@ const DEFAULT_PARTITIONS: u32 = 3;
 const LARGEST_BATCH: usize = 1_000_000;
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(1);
-/// A refused login is noticed after this, not after the whole `dial-timeout`.
-const PROBE_STEP: Duration = Duration::from_millis(500);
+const PROBE_PAUSE: Duration = Duration::from_millis(250);
 
 /// A topic as it was when the sink first used it. More partitions later would move keys under way.
 pub(super) struct Topic {
@@ -35,49 +28,44 @@ pub(super) struct Topic {
     pub(super) limit: Option<usize>,
     /// A message of this size on the wire is certain to be taken.
     pub(super) safe_size: usize,
-    producer: Arc<Producer>,
     /// One for each partition.
     queues: Vec<Arc<Queue>>,
 }
 
 impl Topic {
-    /// Queues a copy of `message`.
-    pub(super) fn send(&self, partition: u32, message: &Message, receipt: &Arc<Receipt>) -> Result<()> {
-        self.queues[partition as usize].push(&self.producer, message, receipt)
+    pub(super) fn queue(&self, partition: u32) -> &Arc<Queue> {
+        &self.queues[partition as usize]
     }
 }
 
 pub(super) struct Topics {
     config: Arc<KafkaConfig>,
-    client: ClientConfig,
-    health: Arc<Health>,
-    /// The one with the largest batches. It also fetches metadata.
-    main: Weak<Producer>,
-    /// By the size of their batches, which librdkafka cannot set by topic.
-    producers: Mutex<FxHashMap<usize, Arc<Producer>>>,
-    known: Mutex<FxHashMap<String, Arc<Topic>>>,
+    cluster: Arc<Cluster>,
+    known: Mutex<Known>,
     /// Held while topics are looked up, so that each is created once.
-    admin: tokio::sync::Mutex<Option<Admin>>,
+    admin: tokio::sync::Mutex<Admin>,
+}
+
+#[derive(Default)]
+struct Known {
+    topics: FxHashMap<String, Arc<Topic>>,
+    /// Where a new topic's partitions start. It has not been used on any topic but those above.
+    start: Option<Sequence>,
 }
 
 impl Topics {
     /// Connects, and finds or creates the default topic.
-    pub(super) async fn open(config: Arc<KafkaConfig>, changefeed: &ChangefeedId, health: Arc<Health>) -> Result<Self> {
-        let client = config.connection.client_config(changefeed);
-        let largest = batch_size(&config.producing, LARGEST_BATCH);
-        let main = Arc::new(Producer::new(client.clone(), &config.producing, largest, health.clone())?);
-        let (default, deadline) = (config.dispatch.default_topic(), Instant::now() + config.connection.dial_timeout);
-        let mut step = PROBE_STEP;
-        while let Err(error) = main.metadata(Some(default), step).await {
-            step = (step * 2).min(deadline.saturating_duration_since(Instant::now()));
-            if health.is_refused() || step.is_zero() {
+    pub(super) async fn open(config: Arc<KafkaConfig>, cluster: Arc<Cluster>) -> Result<Self> {
+        let (mut admin, connection) = (Admin::new(cluster.clone()), &config.connection);
+        let (default, deadline) = (config.dispatch.default_topic(), Instant::now() + connection.dial_timeout);
+        while let Err(error) = admin.metadata(&[default]).await {
+            if cluster.health.is_refused() || Instant::now() + PROBE_PAUSE > deadline {
                 return Err(error);
             }
+            sleep(PROBE_PAUSE).await;
         }
-        let producers = Mutex::new([(largest, main.clone())].into_iter().collect());
-        let (main, (known, admin)) = (Arc::downgrade(&main), Default::default());
-        let topics = Self { config: config.clone(), client, health, main, producers, known, admin };
-        topics.learn(&[default], config.connection.dial_timeout + config.connection.read_timeout).await?;
+        let topics = Self { config: config.clone(), cluster, known: Mutex::default(), admin: admin.into() };
+        topics.learn(&[default], connection.dial_timeout + connection.read_timeout).await?;
         Ok(topics)
     }
 
@@ -94,30 +82,17 @@ impl Topics {
         self.learn(names, self.config.producing.delivery_timeout).await
     }
 
-    /// For a topic whose last table has gone.
+    /// For a topic whose last table has gone. Should it come back, its batches would be numbered from 0 again, and
+    /// under the same producer id a broker would take them for repeats.
     pub(super) fn forget(&self, name: &str) {
-        if name != self.config.dispatch.default_topic() {
-            self.known.lock().remove(name);
+        let known = &mut *self.known.lock();
+        if name != self.config.dispatch.default_topic() && known.topics.remove(name).is_some() {
+            known.start = None;
         }
-    }
-
-    /// Nothing reads an admin client's events, so it is not kept while it is idle.
-    pub(super) async fn rest(&self) {
-        if let Some(admin) = self.admin.try_lock().ok().and_then(|mut admin| admin.take()) {
-            drop(tokio::task::spawn_blocking(|| drop(admin)).await);
-        }
-    }
-
-    /// Ending a client blocks while its threads end.
-    pub(super) async fn close(&self) {
-        self.known.lock().clear();
-        let producers = std::mem::take(&mut *self.producers.lock());
-        producers.values().for_each(|producer| producer.purge());
-        drop(tokio::join!(tokio::task::spawn_blocking(|| drop(producers)), self.rest()));
     }
 
     fn cached(&self, name: &str) -> Option<Arc<Topic>> {
-        self.known.lock().get(name).cloned()
+        self.known.lock().topics.get(name).cloned()
     }
 
     /// A new topic takes a moment to reach every broker, so that is waited for like an outage.
@@ -128,62 +103,72 @@ impl Topics {
         let mut admin = self.admin.lock().await;
         let (deadline, mut pause) = (Instant::now() + patience, RETRY_PAUSE);
         loop {
-            self.health.check()?;
+            self.cluster.health.check()?;
             let missing: Vec<_> = names.iter().copied().filter(|name| self.cached(name).is_none()).collect();
             if missing.is_empty() {
                 return Ok(());
             }
-            let admin = match &mut *admin {
-                Some(admin) => admin,
-                none => none.insert(Admin::new(&self.client, self.config.connection.read_timeout)?),
-            };
-            match self.look_up(&missing, admin).await {
+            match self.look_up(&missing, &mut admin).await {
                 Ok(()) => {}
                 Err(error) if error.is_retryable() && Instant::now() + pause < deadline => sleep(pause).await,
-                Err(error) => return Err(self.health.fail(error)),
+                Err(error) => return Err(self.cluster.health.fail(error)),
             }
             pause = LONGEST_RETRY_PAUSE.min(pause * 2);
         }
     }
 
-    async fn look_up(&self, names: &[&str], admin: &Admin) -> Result<()> {
-        let only = if let [name] = names { Some(*name) } else { None };
-        let main = self.main.upgrade().ok_or_else(|| Error::unavailable("the sink is closed"))?;
-        let metadata = main.metadata(only, self.config.connection.read_timeout).await?;
-        let (mut found, mut counts, mut absent) = (Vec::new(), Vec::new(), Vec::new());
+    async fn look_up(&self, names: &[&str], admin: &mut Admin) -> Result<()> {
+        let metadata = admin.metadata(names).await?;
+        let (mut found, mut leaders, mut absent) = (Vec::new(), Vec::new(), Vec::new());
         for &name in names {
-            match metadata.partitions.get(name) {
-                None | Some(Err(Code::UnknownTopicOrPartition)) => absent.push(name),
-                Some(Ok(partitions @ 1..)) => {
+            match metadata.topic(name) {
+                Err(Code::UNKNOWN_TOPIC_OR_PARTITION) => absent.push(name),
+                Ok(partitions) if !partitions.is_empty() => {
                     found.push(name);
-                    counts.push(*partitions);
+                    leaders.push(partitions);
                 }
-                Some(Err(code @ (Code::TopicAuthorizationFailed | Code::InvalidTopic))) => {
+                Err(code @ (Code::TOPIC_AUTHORIZATION_FAILED | Code::INVALID_TOPIC_EXCEPTION)) => {
                     return Err(invalid(format_args!("cannot use the topic {name}: {code}")));
                 }
-                Some(_) => return Err(Error::unavailable(format_args!("the topic {name} has no leader yet"))),
+                _ => return Err(Error::unavailable(format_args!("the topic {name} has no leader yet"))),
             }
         }
         let limits = admin.size_limits(&found).await?;
-        for ((name, partitions), limit) in found.into_iter().zip(counts).zip(limits) {
-            let topic = self.topic(name, partitions, limit)?;
-            self.known.lock().insert(name.to_owned(), Arc::new(topic));
+        for ((name, leaders), limit) in found.into_iter().zip(leaders).zip(limits) {
+            let topic = self.topic(name, leaders, limit, self.start(admin).await?)?;
+            self.known.lock().topics.insert(name.to_owned(), Arc::new(topic));
         }
         let Some(first) = absent.first() else { return Ok(()) };
-        let options = self.config.new_topics;
-        if !options.are_created {
-            return Err(invalid(format_args!("the topic {first} does not exist, and auto-create-topic is false")));
-        }
-        if let Some(broker) = metadata.broker.filter(|_| self.config.producing.acks == -1) {
-            admin.check_replicas(broker, options.replicas).await?;
-        }
-        let like_default = || self.cached(self.config.dispatch.default_topic()).map(|topic| topic.partitions);
-        let partitions = options.partitions.or_else(like_default).unwrap_or(DEFAULT_PARTITIONS);
-        admin.create(&absent, partitions, options.replicas).await?;
+        self.create(&absent, &metadata, admin).await?;
         Err(Error::unavailable(format_args!("the new topic {first} has not reached the brokers")))
     }
 
-    fn topic(&self, name: &str, mut partitions: u32, limit: Option<usize>) -> Result<Topic> {
+    /// `None` if the producer is not idempotent.
+    async fn start(&self, admin: &mut Admin) -> Result<Option<Sequence>> {
+        let kept = self.known.lock().start;
+        if kept.is_some() || !self.config.producing.is_idempotent {
+            return Ok(kept);
+        }
+        let start = Some(admin.new_producer().await?);
+        self.known.lock().start = start;
+        Ok(start)
+    }
+
+    async fn create(&self, names: &[&str], metadata: &Metadata, admin: &mut Admin) -> Result<()> {
+        let options = self.config.new_topics;
+        if let Some(first) = names.first().filter(|_| !options.are_created) {
+            return Err(invalid(format_args!("the topic {first} does not exist, and auto-create-topic is false")));
+        }
+        if self.config.producing.acks == -1 {
+            admin.check_replicas(metadata, options.replicas).await?;
+        }
+        let like_default = || self.cached(self.config.dispatch.default_topic()).map(|topic| topic.partitions);
+        let partitions = options.partitions.or_else(like_default).unwrap_or(DEFAULT_PARTITIONS);
+        admin.create(metadata, names, partitions, options.replicas).await
+    }
+
+    fn topic(&self, name: &str, leaders: &Leaders, limit: Option<usize>, start: Option<Sequence>) -> Result<Topic> {
+        let mut partitions = leaders.len() as u32;
         if let Some(wanted) = self.config.new_topics.partitions.filter(|_| name == self.config.dispatch.default_topic())
         {
             if wanted > partitions {
@@ -191,32 +176,14 @@ impl Topics {
             }
             partitions = wanted;
         }
-        let options = &self.config.producing;
-        let safe_size = match limit {
-            // Compressing can make a batch a little larger.
-            Some(limit) if options.compression.is_some() => limit.saturating_sub(limit / 32 + 64),
-            Some(limit) => limit,
-            None => {
-                tracing::warn!(topic = name, "may not read max.message.bytes; going by max-message-bytes");
-                options.batch_bytes.min(LARGEST_BATCH)
-            }
-        };
-        let batch_bytes = batch_size(options, safe_size);
-        let producer = match self.producers.lock().entry(batch_bytes) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(new) => {
-                let producer = Producer::new(self.client.clone(), options, batch_bytes, self.health.clone())?;
-                new.insert(Arc::new(producer)).clone()
-            }
-        };
-        let shared_name = Arc::<str>::from(name);
-        let queues = (0..partitions).map(|partition| Queue::new(shared_name.clone(), partition)).collect();
-        Ok(Topic { name: name.to_owned(), partitions, limit, safe_size, producer, queues })
+        let usual_batch = self.config.producing.batch_bytes.min(LARGEST_BATCH);
+        let safe_size = limit.unwrap_or_else(|| {
+            tracing::warn!(topic = name, "may not read max.message.bytes; going by max-message-bytes");
+            usual_batch
+        });
+        let (shared_name, batch_bytes) = (Arc::<str>::from(name), usual_batch.min(safe_size));
+        let queue = |(partition, leader)| Queue::new(shared_name.clone(), partition, leader, start, batch_bytes);
+        let queues = (0..partitions).zip(leaders.iter().cloned()).map(queue).collect();
+        Ok(Topic { name: name.to_owned(), partitions, limit, safe_size, queues })
     }
-}
-
-/// Rounded down to a power of two for a topic that takes less than most, so that few producers serve all topics.
-fn batch_size(options: &Producing, safe_size: usize) -> usize {
-    let usual = options.batch_bytes.min(LARGEST_BATCH);
-    if safe_size >= usual { usual } else { 1 << safe_size.max(1).ilog2() }
 }

@@ -10,6 +10,6 @@ static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 // SAFETY: jemalloc reads this symbol as a pointer to a C string, which it is, and nothing else defines it strongly.
 #[cfg(target_os = "linux")]
 #[expect(unsafe_code)]
-#[unsafe(export_name = "malloc_conf")]
+#[unsafe(export_name = "_rjem_malloc_conf")]
 static OPTIONS: &[u8; 89] =
     b"thp:always,narenas:1,bin_shards:1-14336:2,lg_extent_max_active_fit:20,dirty_decay_ms:500\0";

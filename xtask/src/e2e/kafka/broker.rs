@@ -1,4 +1,4 @@
-//! Apache Kafka in KRaft mode: one throwaway process on loopback that is both broker and controller.
+//! Apache Kafka in KRaft mode: a throwaway process on loopback that is both broker and controller, and others that join it.
 
 use std::fs;
 use std::net::TcpStream;
@@ -7,6 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::process::Signal;
 use tempfile::TempDir;
 
 use super::client::Client;
@@ -17,6 +18,8 @@ use crate::e2e::{install, ports};
 /// The one account of the SASL listeners, under PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512.
 pub(crate) const SASL_USER: &str = "tiderace";
 pub(crate) const SASL_PASSWORD: &str = "test-password";
+/// How long a login lasts on [`Listener::Sasl`] under SCRAM-SHA-256.
+pub(crate) const SHORT_LOGIN: Duration = Duration::from_secs(4);
 
 const JARS: [&str; 2] = ["org.apache.kafka:kafka_2.13:4.4.0", "org.slf4j:slf4j-simple:1.7.36"];
 const START_LIMIT: Duration = Duration::from_secs(180);
@@ -101,9 +104,23 @@ pub(crate) struct Broker {
 impl Broker {
     /// Installs Kafka if it has to, and starts a broker with no topic.
     pub(crate) async fn start(options: Options) -> Result<Self> {
-        let class_path = install::maven("kafka", &JARS).await?;
         let listeners = Listener::OPEN.into_iter().chain(Listener::SECURED.into_iter().filter(|_| options.secured));
-        let ports = listeners.map(|listener| Ok((listener, ports::unused()?)));
+        Self::launch(listeners.collect(), options).await
+    }
+
+    /// Starts another broker of the same cluster. `id` is 2 or more.
+    pub(crate) async fn add_peer(&self, id: u8) -> Result<Self> {
+        let properties = vec![
+            format!("process.roles=broker\nnode.id={id}"),
+            format!("controller.quorum.voters=1@{}", self.address(Listener::Controller)),
+            "listener.security.protocol.map=CONTROLLER:PLAINTEXT,HARNESS:PLAINTEXT,PLAIN:PLAINTEXT".to_owned(),
+        ];
+        Self::launch(vec![Listener::Harness, Listener::Plain], Options { properties, ..Options::default() }).await
+    }
+
+    async fn launch(listeners: Vec<Listener>, options: Options) -> Result<Self> {
+        let class_path = install::maven("kafka", &JARS).await?;
+        let ports = listeners.into_iter().map(|listener| Ok((listener, ports::unused()?)));
         let (ports, dir) = (ports.collect::<Result<_>>()?, TempDir::with_prefix("tiderace-kafka-")?);
         let mut broker = Self { process: None, was_killed: false, class_path, ports, dir };
         fs::write(broker.properties_file(), broker.properties(&options)?)?;
@@ -149,6 +166,10 @@ impl Broker {
     /// Sends SIGKILL. What the broker has acknowledged is with the operating system, and survives.
     pub(crate) fn kill(&mut self) {
         self.was_killed |= self.process.take().is_some();
+    }
+
+    pub(super) fn signal(&mut self, signal: Signal) -> Result<()> {
+        self.process.as_mut().context("the broker does not run")?.signal(signal)
     }
 
     pub(super) fn was_killed(&self) -> bool {
@@ -217,6 +238,7 @@ fn security_properties(certificates: &Certificates, dir: &Path) -> Result<Vec<St
         format!("ssl.truststore.type=PEM\nssl.truststore.location={}", certificates.ca.display()),
         format!("listener.name.{}.ssl.client.auth=required", Listener::MutualTls.name().to_lowercase()),
         format!("sasl.enabled.mechanisms=PLAIN,{}", SCRAM_MECHANISMS.join(",")),
+        format!("listener.name.sasl.scram-sha-256.connections.max.reauth.ms={}", SHORT_LOGIN.as_millis()),
     ];
     for listener in [Listener::Sasl, Listener::SaslOverTls] {
         let login = |mechanism: &str, module: &str| {

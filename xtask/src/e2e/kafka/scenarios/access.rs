@@ -1,12 +1,14 @@
 //! TLS, SASL and the broker's access control.
 
+use std::time::Instant;
+
 use anyhow::{Context, Result, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::rig::{Rig, fails, noise};
 use crate::e2e::certificates::Certificates;
-use crate::e2e::kafka::broker::{Listener, SASL_PASSWORD, SASL_USER};
+use crate::e2e::kafka::broker::{Listener, SASL_PASSWORD, SASL_USER, SHORT_LOGIN};
 
 fn uri(rig: &Rig<'_>, listener: Listener, topic: &str, query: &str) -> String {
     format!("kafka://{}/{}?protocol=canal-json&{query}", rig.broker.address(listener), rig.topic(topic))
@@ -48,14 +50,29 @@ pub(super) async fn refused_connection_names_its_cause(rig: &mut Rig<'_>) -> Res
     for (listener, query, cause) in [
         (Listener::Sasl, login("plain", "hunter2"), "Authentication failed"),
         (Listener::Sasl, login("scram-sha-512", "hunter2"), "Authentication failed"),
-        (Listener::Tls, "enable-tls=true".to_owned(), "certificate verify failed"),
-        (Listener::Tls, "ca=/no/such/ca.pem".to_owned(), "ssl.ca.location"),
+        (Listener::Tls, "enable-tls=true".to_owned(), "UnknownIssuer"),
+        (Listener::Tls, "ca=/no/such/ca.pem".to_owned(), "cannot use the ca file /no/such/ca.pem"),
+        (Listener::Tls, "dial-timeout=1s".to_owned(), "no Kafka broker answers"),
+        (Listener::Harness, login("plain", "hunter2"), "takes no SASL login"),
         (Listener::MutualTls, trust, "no Kafka broker answers"),
     ] {
         let log = rig.refused(&uri(rig, listener, "t", &query), "", &[cause]).await?;
         ensure!(!log.contains("hunter2"), "the password is in the log:\n{log}");
     }
     Ok(())
+}
+
+/// A broker closes the connection on a request that comes after the login has run out.
+pub(super) async fn login_is_renewed_before_it_runs_out(rig: &mut Rig<'_>) -> Result<()> {
+    let mut cdc = rig.start(&uri(rig, Listener::Sasl, "t", &login("scram-sha-256", SASL_PASSWORD)), "").await?;
+    let (began, mut rows) = (Instant::now(), 0);
+    while began.elapsed() < SHORT_LOGIN * 3 / 2 {
+        rig.insert("t", [rows], "").await?;
+        rig.catch_up(&mut cdc).await?;
+        rows += 1;
+    }
+    ensure!(!cdc.log()?.contains("Kafka: "), "a connection was lost:\n{}", cdc.log()?);
+    rig.expect_ids("t", 0..rows).await
 }
 
 /// Kafka's numbers for operations.
@@ -89,11 +106,11 @@ pub(super) async fn missing_rights_are_named_or_done_without(rig: &mut Rig<'_>) 
         deny(rig, topic, denied).await?;
         rig.create_topic(topic, 30_000).await?;
     }
-    rig.refused(&uri(rig, Listener::Sasl, "hidden", &user), "", &["hidden", "TopicAuthorizationFailed"]).await?;
+    rig.refused(&uri(rig, Listener::Sasl, "hidden", &user), "", &["hidden", "TOPIC_AUTHORIZATION_FAILED"]).await?;
 
     let mut cdc = rig.start(&uri(rig, Listener::Sasl, "read-only", &user), "").await?;
     rig.insert("t", [1], "").await?;
-    fails(&mut cdc, &["read-only", "TopicAuthorizationFailed"]).await?;
+    fails(&mut cdc, &["read-only", "TOPIC_AUTHORIZATION_FAILED"]).await?;
 
     let mut cdc =
         rig.start(&uri(rig, Listener::Sasl, "no-limit", &format!("{user}&max-message-bytes=10000")), "").await?;

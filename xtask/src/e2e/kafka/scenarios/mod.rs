@@ -2,6 +2,7 @@
 //! broker that the cases share.
 
 mod access;
+mod leaders;
 mod link;
 mod outages;
 mod rig;
@@ -31,6 +32,7 @@ macro_rules! cases {
 
 const CASES: &[(&str, Case)] = cases![
     topics::ddl_and_watermarks_reach_each_tables_topic,
+    topics::topic_that_comes_back_gets_its_rows,
     topics::key_keeps_its_partition_and_hidden_column_stays_hidden,
     topics::schema_precedes_rows_and_is_repeated,
     topics::what_cannot_work_is_refused_at_creation,
@@ -42,10 +44,13 @@ const CASES: &[(&str, Case)] = cases![
     sizes::large_row_is_stored_before_its_claim,
     access::every_listener_can_be_used,
     access::refused_connection_names_its_cause,
+    access::login_is_renewed_before_it_runs_out,
     access::missing_rights_are_named_or_done_without,
     outages::order_survives_lost_answers_and_a_cut_link,
     outages::long_outage_restarts_the_changefeed_and_loses_nothing,
     outages::killed_broker_is_named_and_waited_for,
+    // Last, since the cluster remembers the brokers that it adds.
+    leaders::rows_arrive_once_and_in_order_while_leaders_go,
 ];
 
 /// Without an entry for a topic, everyone may use it.

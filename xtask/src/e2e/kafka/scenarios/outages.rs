@@ -5,16 +5,9 @@ use std::collections::HashSet;
 use anyhow::{Result, ensure};
 use tiderace_testbed::tidb::Transaction;
 
-use super::rig::{Rig, logs, name, same, wait};
-use crate::e2e::cdc::Cdc;
+use super::rig::{Rig, logs, name, never_restarted, same, wait};
 
-const RESTART: &str = "restarting from";
 const STALL: &str = "stalled: waiting";
-
-fn never_restarted(cdc: &Cdc) -> Result<()> {
-    ensure!(!cdc.log()?.contains(RESTART), "the changefeed was restarted:\n{}", cdc.log()?);
-    Ok(())
-}
 
 fn first_deliveries(mut rows: Vec<(i64, String)>) -> Vec<(i64, String)> {
     let mut seen = HashSet::new();

@@ -152,6 +152,11 @@ pub(super) async fn logs(cdc: &mut Cdc, words: &str, times: usize) -> Result<()>
     wait(cdc, &format!("{words:?} in the log"), async |cdc| Ok(cdc.log()?.matches(words).count() >= times)).await
 }
 
+pub(super) fn never_restarted(cdc: &Cdc) -> Result<()> {
+    ensure!(!cdc.log()?.contains("restarting from"), "the changefeed was restarted:\n{}", cdc.log()?);
+    Ok(())
+}
+
 /// Expects `cdc` to end with a last line that has all of `words`.
 pub(super) async fn fails(cdc: &mut Cdc, words: &[&str]) -> Result<()> {
     let deadline = Deadline::after(WAIT_LIMIT);

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use tiderace_common::Ts;
 use tiderace_testbed::tidb::{Ddl, Transaction};
 
-use super::rig::{Rig, fails, name, same, text, wait};
+use super::rig::{Rig, fails, name, never_restarted, same, text, wait};
 
 /// For each partition, the types of its messages without the watermarks, and its highest watermark.
 async fn outline(rig: &Rig<'_>, topic: &str, partitions: usize) -> Result<Vec<(String, Ts)>> {
@@ -49,6 +49,22 @@ pub(super) async fn ddl_and_watermarks_reach_each_tables_topic(rig: &mut Rig<'_>
     let (types, highest): (Vec<_>, Vec<_>) = outline(rig, "d_old", 2).await?.into_iter().unzip();
     ensure!(highest.iter().all(|ts| *ts < later), "a topic without a table still gets watermarks");
     same(types, on("old", ["CREATE ? RENAME", "?"]))
+}
+
+/// The sink forgets a topic without a table, while the broker remembers the numbers of its batches.
+pub(super) async fn topic_that_comes_back_gets_its_rows(rig: &mut Rig<'_>) -> Result<()> {
+    let settings = format!("[[sink.dispatchers]]\nmatcher = ['d.again']\ntopic = '{}'", rig.topic("again"));
+    let uri = rig.uri("rest", "protocol=canal-json&enable-tidb-extension=true&partition-num=1");
+    let mut cdc = rig.start(&uri, &settings).await?;
+    for id in 0..3 {
+        rig.create("again").await?;
+        rig.insert("again", [id], "").await?;
+        let dropped = rig.tidb.execute("DROP TABLE again", Ddl::DropTable(name("again"))).await?;
+        rig.catch_up(&mut cdc).await?;
+        wait(&mut cdc, "its last watermark", async |_| Ok(outline(rig, "again", 1).await?[0].1 >= dropped)).await?;
+    }
+    never_restarted(&cdc)?;
+    rig.expect_ids("again", 0..3).await
 }
 
 pub(super) async fn key_keeps_its_partition_and_hidden_column_stays_hidden(rig: &mut Rig<'_>) -> Result<()> {
@@ -108,7 +124,7 @@ pub(super) async fn what_cannot_work_is_refused_at_creation(rig: &mut Rig<'_>) -
             "absent",
             "replication-factor=3&dial-timeout=2s&read-timeout=2s",
             String::new(),
-            ["absent", "InvalidReplicationFactor"],
+            ["absent", "INVALID_REPLICATION_FACTOR"],
         ),
         ("one", "partition-num=2", String::new(), ["partition-num is 2", "has 1"]),
         ("one", "", by("partition = 'index-value'\nindex = 'by_v'"), ["ErrDispatcherFailed", "by_v"]),

@@ -1,0 +1,66 @@
+//! What the client of one sink has heard from the brokers.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tiderace_common::{ChangefeedId, Error, Result};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+/// The same trouble is not logged again for this long.
+const QUIET: Duration = Duration::from_secs(10);
+
+pub(in crate::kafka) struct Health {
+    changefeed: ChangefeedId,
+    failure: watch::Sender<Option<Error>>,
+    trouble: Mutex<Option<Trouble>>,
+}
+
+/// The latest fault that can pass.
+struct Trouble {
+    text: String,
+    /// A login or a certificate was refused.
+    is_refusal: bool,
+    logged: Instant,
+}
+
+impl Health {
+    pub(super) fn new(changefeed: ChangefeedId) -> Self {
+        Self { changefeed, failure: watch::Sender::default(), trouble: Mutex::default() }
+    }
+
+    /// Ends the sink. Returns its first failure.
+    pub(in crate::kafka) fn fail(&self, error: Error) -> Error {
+        self.failure.send_if_modified(|failure| failure.is_none() && failure.replace(error.clone()).is_none());
+        self.check().err().unwrap_or(error)
+    }
+
+    pub(in crate::kafka) fn check(&self) -> Result<()> {
+        self.failure.borrow().clone().map_or(Ok(()), Err)
+    }
+
+    pub(super) async fn failed(&self) {
+        drop(self.failure.subscribe().wait_for(Option::is_some).await);
+    }
+
+    pub(super) fn note(&self, trouble: impl Display, is_refusal: bool) {
+        let (text, mut latest) = (trouble.to_string(), self.trouble.lock());
+        if latest.as_ref().is_none_or(|latest| latest.text != text || latest.logged.elapsed() > QUIET) {
+            tracing::warn!(changefeed = %self.changefeed, "Kafka: {text}");
+            *latest = Some(Trouble { text, is_refusal, logged: Instant::now() });
+        }
+    }
+
+    pub(in crate::kafka) fn is_refused(&self) -> bool {
+        self.trouble.lock().as_ref().is_some_and(|trouble| trouble.is_refusal)
+    }
+
+    /// An error that can pass, with what is known of its cause.
+    pub(super) fn unavailable(&self, what: impl Display) -> Error {
+        match &*self.trouble.lock() {
+            Some(Trouble { text, .. }) => Error::unavailable(format_args!("{what}; the last fault was: {text}")),
+            None => Error::unavailable(what),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The batches of one partition. Their number is bounded by the outboxes that wait for them.
+//!
+//! Only the holder of a queue's one [`Turn`] can take a batch, and only once the batch before it is stored. So what a
+//! partition holds is always a prefix of what was queued.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::batch::{Batch, Sequence};
+use super::cluster::Address;
+use super::producer::Receipt;
+use crate::codec::Message;
+
+pub(in crate::kafka) struct Queue {
+    pub(super) topic: Arc<str>,
+    pub(super) partition: u32,
+    /// The most bytes of a batch of several records.
+    batch_bytes: usize,
+    state: Mutex<State>,
+}
+
+struct State {
+    batches: VecDeque<Batch>,
+    /// Here while there is no turn.
+    resting: Option<Route>,
+    /// The size of the batch that is under way, which the next is likely to reach too.
+    expected_bytes: usize,
+}
+
+/// How a partition's next batch is sent.
+pub(super) struct Route {
+    /// `None` if it has to be looked up.
+    pub(super) leader: Option<Address>,
+    /// `None` if the producer is not idempotent.
+    pub(super) sequence: Option<Sequence>,
+}
+
+/// A partition's oldest batch, with the right to send it.
+pub(super) struct Turn {
+    pub(super) queue: Arc<Queue>,
+    pub(super) route: Route,
+    pub(super) batch: Batch,
+    pub(super) began: Instant,
+    /// Sendings and searches for the leader.
+    pub(super) failures: u32,
+    pub(super) is_compressed: bool,
+}
+
+/// The right to a [`Turn`]. Until it is taken, the oldest batch goes on filling.
+pub(super) struct Claim {
+    queue: Arc<Queue>,
+    pub(super) route: Route,
+}
+
+impl Queue {
+    pub(in crate::kafka) fn new(
+        topic: Arc<str>,
+        partition: u32,
+        leader: Option<Address>,
+        sequence: Option<Sequence>,
+        batch_bytes: usize,
+    ) -> Arc<Self> {
+        let state = State { batches: VecDeque::new(), resting: Some(Route { leader, sequence }), expected_bytes: 0 };
+        Arc::new(Self { topic, partition, batch_bytes, state: Mutex::new(state) })
+    }
+
+    /// Queues a copy of `message`, after all that came before it. Returns a claim if the queue was at rest.
+    pub(super) fn push(self: &Arc<Self>, message: &Message, receipt: &Arc<Receipt>) -> Option<Claim> {
+        let state = &mut *self.state.lock();
+        match state.batches.back_mut() {
+            Some(batch) if batch.size_with(message) <= self.batch_bytes => batch.push(message, receipt),
+            full => {
+                let mut batch = Batch::with_capacity(full.map_or(state.expected_bytes, |_| self.batch_bytes));
+                batch.push(message, receipt);
+                state.batches.push_back(batch);
+            }
+        }
+        state.resting.take().map(|route| Claim { queue: self.clone(), route })
+    }
+}
+
+impl Claim {
+    /// `None` if nothing is queued, which puts the queue at rest.
+    pub(super) fn take(self) -> Option<Turn> {
+        let Self { queue, route } = self;
+        let mut state = queue.state.lock();
+        let Some(batch) = state.batches.pop_front() else {
+            *state = State { batches: VecDeque::new(), resting: Some(route), expected_bytes: 0 };
+            return None;
+        };
+        state.expected_bytes = batch.bytes().len().next_power_of_two().min(queue.batch_bytes);
+        drop(state);
+        Some(Turn { queue, route, batch, began: Instant::now(), failures: 0, is_compressed: false })
+    }
+}
+
+impl Turn {
+    /// The broker has stored the batch.
+    pub(super) fn finish(self) -> Claim {
+        let Self { queue, mut route, batch, .. } = self;
+        route.sequence = route.sequence.map(|sequence| sequence.after(&batch));
+        batch.confirm();
+        Claim { queue, route }
+    }
+
+    /// The batch has to be sent again, once the leader has been looked up.
+    pub(super) fn lose_leader(&mut self) {
+        (self.route.leader, self.failures) = (None, self.failures.saturating_add(1));
+    }
+}

@@ -1,0 +1,249 @@
+//! The task that brings each partition's batches to its leader, wherever that moves.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use tiderace_common::{Error, Result};
+use tokio::task::{JoinSet, yield_now};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+
+use super::admin::Admin;
+use super::cluster::{Address, Cluster};
+use super::code::Code;
+use super::link::Link;
+use super::produce::{Answer, judge, place, produce, refusal};
+use super::producer::{Inbox, closed};
+use super::queue::{Claim, Turn};
+use crate::kafka::config::Producing;
+
+/// The most bytes of several batches in one request.
+const REQUEST_BYTES: usize = 4 << 20;
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+pub(super) struct Sender {
+    cluster: Arc<Cluster>,
+    options: Producing,
+    /// By address and not by id, so that a broker which has moved is not looked for on its old connection.
+    lanes: FxHashMap<Address, Lane>,
+    /// Turns without a leader.
+    lost: Vec<Turn>,
+    /// `None` while it looks for leaders.
+    admin: Option<Admin>,
+    tasks: JoinSet<Result<Done>>,
+}
+
+/// The way to one broker, which would serve the requests of a connection one after the other anyway.
+#[derive(Default)]
+struct Lane {
+    /// These go first.
+    turns: VecDeque<Turn>,
+    claims: VecDeque<Claim>,
+    link: Option<Link>,
+    is_busy: bool,
+    throttled_until: Option<Instant>,
+}
+
+enum Done {
+    Sent(Address, Vec<Turn>, Option<(Link, Answer)>),
+    Searched(Admin, Vec<Turn>),
+}
+
+impl Sender {
+    pub(super) fn new(cluster: Arc<Cluster>, options: Producing) -> Self {
+        let admin = Some(Admin::new(cluster.clone()));
+        Self { cluster, options, lanes: FxHashMap::default(), lost: Vec::new(), admin, tasks: JoinSet::new() }
+    }
+
+    pub(super) async fn run(mut self, inbox: Arc<Inbox>) {
+        let cluster = self.cluster.clone();
+        loop {
+            tokio::select! {
+                biased;
+                () = cluster.health.failed() => break,
+                Some(done) = self.tasks.join_next() => {
+                    if let Err(error) = done.map_err(Error::unavailable).flatten().and_then(|done| self.settle(done)) {
+                        cluster.health.fail(error);
+                        break;
+                    }
+                }
+                () = inbox.bell.notified() => {
+                    let claims = std::mem::take(&mut *inbox.claims.lock());
+                    claims.into_iter().for_each(|claim| self.admit(claim));
+                }
+            }
+            self.start_work();
+        }
+        self.tasks.shutdown().await;
+    }
+
+    fn admit(&mut self, claim: Claim) {
+        match &claim.route.leader {
+            Some(leader) => self.lanes.entry(leader.clone()).or_default().claims.push_back(claim),
+            None => self.lost.extend(claim.take()),
+        }
+    }
+
+    fn settle(&mut self, done: Done) -> Result<()> {
+        match done {
+            Done::Sent(address, turns, Some((link, Answer { codes, throttle }))) => {
+                let lane = self.lanes.entry(address).or_default();
+                (lane.is_busy, lane.link) = (false, Some(link));
+                lane.throttled_until = (!throttle.is_zero()).then(|| Instant::now() + throttle);
+                for (mut turn, code) in turns.into_iter().zip(codes) {
+                    if judge(&mut turn, code, &self.cluster.health)? {
+                        lane.claims.push_back(turn.finish());
+                    } else {
+                        turn.lose_leader();
+                        self.lost.push(turn);
+                    }
+                }
+            }
+            // Those behind the request would each wait for the same dead broker.
+            Done::Sent(address, turns, None) => {
+                let lane = self.lanes.remove(&address).unwrap_or_default();
+                for mut turn in
+                    turns.into_iter().chain(lane.turns).chain(lane.claims.into_iter().filter_map(Claim::take))
+                {
+                    turn.lose_leader();
+                    self.lost.push(turn);
+                }
+            }
+            Done::Searched(admin, turns) => {
+                self.admin = Some(admin);
+                for turn in turns {
+                    match &turn.route.leader {
+                        Some(leader) => self.lanes.entry(leader.clone()).or_default().turns.push_back(turn),
+                        None => self.lost.push(turn),
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn start_work(&mut self) {
+        let Self { cluster, options, lanes, lost, admin, tasks } = self;
+        lanes.retain(|address, lane| {
+            let turns = if lane.is_busy { Vec::new() } else { lane.next_request() };
+            if let Some(deadline) = Deadline::of(&turns, options) {
+                lane.is_busy = true;
+                let (link, not_before) = (lane.link.take(), lane.throttled_until);
+                let sending = send(cluster.clone(), *options, address.clone(), link, not_before, turns);
+                tasks.spawn(deadline.hold(cluster.clone(), sending));
+            }
+            lane.is_busy || lane.link.as_ref().is_some_and(Link::is_fresh)
+        });
+        if let Some(deadline) = Deadline::of(lost, options)
+            && let Some(admin) = admin.take()
+        {
+            tasks.spawn(deadline.hold(cluster.clone(), search(cluster.clone(), admin, std::mem::take(lost))));
+        }
+    }
+}
+
+/// However the task ends, nobody is left waiting for it.
+impl Drop for Sender {
+    fn drop(&mut self) {
+        self.cluster.health.fail(closed());
+    }
+}
+
+impl Lane {
+    fn next_request(&mut self) -> Vec<Turn> {
+        let (mut request, mut bytes) = (Vec::<Turn>::new(), 0);
+        while let Some(turn) = self.next_turn() {
+            bytes += turn.batch.bytes().len();
+            let nth = request.binary_search_by_key(&place(&turn), place);
+            match nth {
+                Err(nth) if request.is_empty() || bytes <= REQUEST_BYTES => request.insert(nth, turn),
+                // Full, or it has this partition already, from a queue of before the topic was forgotten.
+                _ => {
+                    self.turns.push_front(turn);
+                    break;
+                }
+            }
+        }
+        request
+    }
+
+    fn next_turn(&mut self) -> Option<Turn> {
+        self.turns.pop_front().or_else(|| std::iter::from_fn(|| self.claims.pop_front()).find_map(Claim::take))
+    }
+}
+
+/// When the oldest of some batches has waited for `delivery-timeout`.
+struct Deadline {
+    at: Instant,
+    patience: Duration,
+}
+
+impl Deadline {
+    fn of(turns: &[Turn], options: &Producing) -> Option<Self> {
+        let patience = options.delivery_timeout;
+        turns.iter().map(|turn| Self { at: turn.began + patience, patience }).min_by_key(|deadline| deadline.at)
+    }
+
+    async fn hold(self, cluster: Arc<Cluster>, work: impl Future<Output = Result<Done>>) -> Result<Done> {
+        let late =
+            |_| cluster.health.unavailable(format_args!("Kafka has acknowledged nothing for {:?}", self.patience));
+        timeout_at(self.at, work).await.map_err(late)?
+    }
+}
+
+async fn send(
+    cluster: Arc<Cluster>,
+    options: Producing,
+    address: Address,
+    link: Option<Link>,
+    not_before: Option<Instant>,
+    mut turns: Vec<Turn>,
+) -> Result<Done> {
+    for turn in &mut turns {
+        if let Some(codec) = options.compression.filter(|_| !turn.is_compressed) {
+            turn.batch.compress(codec).map_err(|error| Error::invalid(error).context("cannot compress a batch"))?;
+            turn.is_compressed = true;
+            yield_now().await;
+        }
+        turn.batch.seal(turn.route.sequence);
+    }
+    if let Some(time) = not_before {
+        sleep_until(time).await;
+    }
+    let Some(mut link) = cluster.link(link, &address).await else { return Ok(Done::Sent(address, turns, None)) };
+    let request = produce(&mut link, &turns, options.acks, cluster.options.read_timeout);
+    let answer = cluster.within(cluster.request_limit(), &address, request).await;
+    Ok(Done::Sent(address, turns, answer.map(|answer| (link, answer))))
+}
+
+/// Asks once for the leaders of `turns`, after a pause that grows with their failures.
+async fn search(cluster: Arc<Cluster>, mut admin: Admin, mut turns: Vec<Turn>) -> Result<Done> {
+    let failures = || turns.iter().map(|turn| turn.failures);
+    sleep(LONGEST_PAUSE.min(FIRST_PAUSE * (1 << failures().min().unwrap_or(0).min(16)))).await;
+    if failures().any(|count| count > 1) {
+        admin.hang_up();
+    }
+    let mut topics: Vec<_> = turns.iter().map(|turn| &*turn.queue.topic).collect();
+    topics.sort_unstable();
+    topics.dedup();
+    let metadata = admin.metadata(&topics).await.ok();
+    let mut trouble = None;
+    for turn in &mut turns {
+        let (topic, partition) = place(turn);
+        let leader =
+            |leaders: &Vec<_>| leaders.get(partition as usize).cloned().flatten().ok_or(Code::LEADER_NOT_AVAILABLE);
+        match metadata.as_ref().map(|metadata| metadata.topic(topic).and_then(leader)) {
+            Some(Ok(leader)) => turn.route.leader = Some(leader),
+            Some(Err(code)) if !code.is_transient() => return Err(refusal(code, topic, None)),
+            Some(Err(code)) => {
+                trouble.get_or_insert_with(|| format!("cannot write to the topic {topic}: {code}"));
+                turn.lose_leader();
+            }
+            None => turn.lose_leader(),
+        }
+    }
+    trouble.inspect(|trouble| cluster.health.note(trouble, false));
+    Ok(Done::Searched(admin, turns))
+}
