@@ -21,6 +21,7 @@ mod memory;
 pub mod mock;
 mod pace;
 mod position;
+mod prefetch;
 mod routes;
 pub mod rows;
 pub mod schema;
@@ -44,6 +45,8 @@ pub use matcher::TableMatcher;
 pub use memory::{MemoryBudget, Reservation};
 pub use pace::idle_pace;
 pub use position::{Phase, Position, Ts};
+#[doc(hidden)]
+pub use prefetch::prefetch;
 pub use routes::Routes;
 pub use span::{KeyRange, Span};
 pub use traits::*;

@@ -5,6 +5,7 @@
 //! ```
 
 use bytes::{BufMut, Bytes};
+use tiderace_common::prefetch;
 
 use crate::record::{Record, length_at};
 
@@ -37,8 +38,18 @@ impl Block {
 
     /// The record at an `index` below [`len`](Self::len).
     pub(crate) fn record(&self, index: usize) -> Record<'_> {
-        let offset = length_at(&self.bytes, self.bytes.len() - 4 * (self.count - index + 1));
-        Record::first(&self.bytes[offset..])
+        Record::first(&self.bytes[self.offset(index)..])
+    }
+
+    /// Brings `count` records from `first` on into the processor's cache: all their headers at once, then the rest.
+    pub(crate) fn prefetch(&self, first: usize, count: usize) {
+        let indexes = first..self.count.min(first + count);
+        indexes.clone().for_each(|index| prefetch(&self.bytes[self.offset(index)..][..1]));
+        indexes.for_each(|index| prefetch(self.record(index).bytes()));
+    }
+
+    fn offset(&self, index: usize) -> usize {
+        length_at(&self.bytes, self.bytes.len() - 4 * (self.count - index + 1))
     }
 
     pub(crate) fn records(&self) -> impl Iterator<Item = Record<'_>> {

@@ -1,6 +1,6 @@
 //! The changes that one subscription has in memory.
 
-use tiderace_common::{RawChange, SubscriptionId, Ts};
+use tiderace_common::{RawChange, SubscriptionId, Ts, prefetch};
 
 use crate::block::Block;
 use crate::record::{self, Commits, Record};
@@ -15,7 +15,6 @@ const SMALL_CHUNK: usize = 8 << 10;
 const HOT_CHUNK: usize = 64 << 10;
 /// The size of one offset in a block.
 const OFFSET: usize = 4;
-const CACHE_LINE: usize = 64;
 
 /// Unsorted chunks and sorted runs. The same change can be in several of them.
 #[derive(Default)]
@@ -56,8 +55,7 @@ impl Chunk {
 
     /// Leaves out repeats and what lies at or below `floor`. No record is moved.
     fn sort(mut self, floor: Ts) -> Option<Run> {
-        // Each record's header leads to the next, so walking cold memory would wait for one cache miss after another.
-        std::hint::black_box(self.bytes.iter().step_by(CACHE_LINE).fold(0, |sum, byte| sum ^ byte));
+        prefetch(&self.bytes);
         let mut records = Vec::with_capacity(self.records);
         records.extend(Record::all(&self.bytes));
         record::sort_above(&mut records, floor);

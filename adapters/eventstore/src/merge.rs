@@ -16,6 +16,9 @@ use crate::record::Record;
 use crate::segment::{BlockReader, Segment};
 use crate::shared::Shared;
 
+/// The records of a source that are fetched together. A source that is only peeked at is spared that.
+const PREFETCHED: usize = 16;
+
 pub(crate) enum Source {
     Memory(Run),
     Disk(Arc<Segment>),
@@ -143,6 +146,9 @@ impl Cursor {
             let Some(rest) = &mut self.rest else { return Ok(false) };
             let Some(block) = rest.next_block()? else { return Ok(false) };
             (self.block, self.index) = (block, 0);
+        }
+        if self.index % PREFETCHED == 1 {
+            self.block.prefetch(self.index, PREFETCHED);
         }
         let key = self.record().sort_key();
         let start = key.as_ptr().addr() - self.block.bytes().as_ptr().addr();

@@ -10,7 +10,10 @@ use std::sync::Arc;
 use crate::codec::{DecodeError, decode_row};
 use crate::schema::{Layout, TableSchema};
 use crate::value::{Cell, Extent, Value};
-use crate::{TableId, Ts};
+use crate::{TableId, Ts, prefetch};
+
+/// The changes that are brought into the processor's cache together.
+const PREFETCHED: usize = 32;
 
 /// Changes to the rows of one physical table under one version of its schema, in order.
 #[derive(Clone)]
@@ -89,7 +92,23 @@ impl RowBatch {
 
     /// The changes, in order.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = RowChange<'_>> + ExactSizeIterator + Clone {
-        self.entries.iter().map(|entry| RowChange { batch: self, entry })
+        self.entries.iter().enumerate().map(|(index, entry)| {
+            if index % PREFETCHED == 1 {
+                self.prefetch(index);
+            }
+            RowChange { batch: self, entry }
+        })
+    }
+
+    /// A batch is mostly read long after it was decoded, or on another core.
+    fn prefetch(&self, first: usize) {
+        let starts = |index: usize| self.entries.get(index).map(|entry| (entry.first_cell as usize, entry.key.start()));
+        let ends = (self.cells.len(), self.arena.len());
+        let [(first_cell, first_byte), (end_cell, end_byte)] =
+            [first, first + PREFETCHED].map(|at| starts(at).unwrap_or(ends));
+        let cells = self.cells[first_cell..end_cell].iter().step_by(4);
+        std::hint::black_box(cells.filter(|cell| matches!(cell, Cell::Null)).count());
+        prefetch(&self.arena[first_byte..end_byte]);
     }
 
     /// The change at `index`.
@@ -99,7 +118,7 @@ impl RowBatch {
 
     /// The last change.
     pub fn last(&self) -> Option<RowChange<'_>> {
-        self.iter().next_back()
+        self.entries.last().map(|entry| RowChange { batch: self, entry })
     }
 
     /// Decodes a change from its raw record key and its stored images, of which there has to be at least one.

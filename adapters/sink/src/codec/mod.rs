@@ -84,6 +84,16 @@ pub trait RowEncoder: Send + Sync {
     /// The caller adds the table, key and ts to an error.
     fn row(&self, change: RowChange<'_>, form: Form<'_>, now_ms: i64, out: &mut Message) -> Result<()>;
 
+    /// What the value of every row ends with, if that is long enough to be worth sending from one place.
+    fn ending(&self) -> Option<Arc<[u8]>> {
+        None
+    }
+
+    /// Like [`row`](Self::row), but stops before the [`ending`](Self::ending).
+    fn row_until_ending(&self, change: RowChange<'_>, form: Form<'_>, now_ms: i64, out: &mut Message) -> Result<()> {
+        self.row(change, form, now_ms, out)
+    }
+
     /// Writes the message that announces the table's schema, if the protocol has one.
     fn bootstrap(&self, _now_ms: i64, _out: &mut Message) -> bool {
         false

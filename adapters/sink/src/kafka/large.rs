@@ -34,6 +34,10 @@ impl Compression {
         Ok(Self { method, includes_keys: protocol == Protocol::Debezium })
     }
 
+    pub(super) fn is_off(&self) -> bool {
+        self.method.is_none()
+    }
+
     #[inline]
     pub(super) fn apply(&self, message: &mut Message) -> Result<()> {
         let Some(method) = self.method else { return Ok(()) };

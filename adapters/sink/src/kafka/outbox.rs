@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use tiderace_common::{Error, Result};
 
-use super::client::{Producer, Receipt, wire_size};
+use super::client::{Producer, Receipt, Record};
 use super::topics::Topic;
-use crate::codec::Message;
 
 /// A call has two groups in flight, of about this many bytes each.
 const GROUP_BYTES: usize = 2 << 20;
@@ -33,10 +32,11 @@ impl<'a> Outbox<'a> {
         &mut self,
         topic: &Topic,
         partitions: Range<u32>,
-        record: &Message,
+        record: impl Into<Record<'_>>,
         subject: impl Fn() -> String,
     ) -> Result<()> {
-        let size = wire_size(record.key.len(), record.value.len());
+        let record = record.into();
+        let size = record.size_alone();
         if size > topic.safe_size {
             return Box::pin(self.send_alone(topic, partitions, record, subject())).await;
         }
@@ -57,8 +57,8 @@ impl<'a> Outbox<'a> {
     }
 
     /// Where only the broker can tell whether a record fits, it is asked, with nothing else at stake.
-    async fn send_alone(&mut self, topic: &Topic, to: Range<u32>, record: &Message, subject: String) -> Result<()> {
-        let size = wire_size(record.key.len(), record.value.len());
+    async fn send_alone(&mut self, topic: &Topic, to: Range<u32>, record: Record<'_>, subject: String) -> Result<()> {
+        let size = record.size_alone();
         let limit = topic.limit.map(|limit| format!(", whose max.message.bytes is {limit}")).unwrap_or_default();
         let subject = format!("{subject} takes {size} bytes in the topic {}{limit}", topic.name);
         self.flush().await?;

@@ -6,7 +6,7 @@ use tiderace_common::Result;
 use tiderace_common::rows::{RowBatch, RowChange};
 use tiderace_common::value::Value;
 
-use super::client::wire_size;
+use super::client::{Record, wire_size};
 use super::config::KafkaConfig;
 use super::large::{ClaimStore, Overflow};
 use super::outbox::Outbox;
@@ -37,7 +37,7 @@ impl<'a> RowWriter<'a> {
     pub(super) async fn write(&mut self, table: &Table, rows: &RowBatch) -> Result<()> {
         let (topic, now_ms) = (&*table.topic, Timestamp::now().as_millisecond());
         let limit = if topic.limit.is_some() { topic.safe_size } else { self.config.producing.batch_bytes };
-        // A row that has no key cannot be stood for by it.
+        // The protocols that can shrink have no ending. A row that has no key cannot be stood for by it.
         let can_shrink = match self.config.overflow {
             Overflow::Fail => false,
             Overflow::HandleOnly => table.schema.is_eligible(),
@@ -52,7 +52,8 @@ impl<'a> RowWriter<'a> {
             if self.is_framed() {
                 self.batch(table, change, partition).await?;
             } else {
-                self.outbox.send(topic, partition..partition + 1, &self.message, || describe(table, change)).await?;
+                let record = Record { ending: table.ending.as_ref(), ..Record::from(&self.message) };
+                self.outbox.send(topic, partition..partition + 1, record, || describe(table, change)).await?;
             }
         }
         self.send_batches(table).await
@@ -64,7 +65,10 @@ impl<'a> RowWriter<'a> {
 
     fn encode(&mut self, table: &Table, change: RowChange<'_>, form: Form<'_>, now_ms: i64) -> Result<()> {
         self.message.clear();
-        let encoded = table.encoder.row(change, form, now_ms, &mut self.message);
+        let encoded = match table.ending {
+            Some(_) => table.encoder.row_until_ending(change, form, now_ms, &mut self.message),
+            None => table.encoder.row(change, form, now_ms, &mut self.message),
+        };
         let encoded = encoded.and_then(|()| self.config.compression.apply(&mut self.message));
         encoded.map_err(|error| error.context(describe(table, change)))
     }
@@ -95,7 +99,7 @@ impl<'a> RowWriter<'a> {
         }
         let (record, rows) = &mut self.batches[partition as usize];
         if *rows > 0 && size_with(record, &self.message) > room {
-            self.outbox.send(topic, to.clone(), record, || describe_batch(table)).await?;
+            self.outbox.send(topic, to.clone(), &*record, || describe_batch(table)).await?;
             record.clear();
             *rows = 0;
         }
@@ -103,7 +107,7 @@ impl<'a> RowWriter<'a> {
         *rows += 1;
         self.batched_bytes += self.message.key.len() + self.message.value.len();
         if *rows >= self.config.batch_rows || wire_size(record.key.len(), record.value.len()) >= room {
-            self.outbox.send(topic, to, record, || describe(table, change)).await?;
+            self.outbox.send(topic, to, &*record, || describe(table, change)).await?;
             record.clear();
             *rows = 0;
         }

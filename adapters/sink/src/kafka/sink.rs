@@ -107,7 +107,8 @@ impl KafkaSink {
         if let Some(live) = &self.live {
             live.lock().add(schema.source_name(), &topic.name);
         }
-        let table = Arc::new(Table { schema: schema.clone(), encoder, topic, partitioner, bootstrap });
+        let ending = encoder.ending().filter(|_| self.config.compression.is_off());
+        let table = Arc::new(Table { schema: schema.clone(), encoder, ending, topic, partitioner, bootstrap });
         self.tables.lock().insert(table.clone());
         Ok(table)
     }

@@ -20,6 +20,8 @@ const ENTRY_BYTES: usize = 256;
 pub(super) struct Table {
     pub(super) schema: Arc<TableSchema>,
     pub(super) encoder: Arc<dyn RowEncoder>,
+    /// The encoder's, unless values are compressed one by one.
+    pub(super) ending: Option<Arc<[u8]>>,
     pub(super) topic: Arc<Topic>,
     pub(super) partitioner: Partitioner,
     pub(super) bootstrap: Option<Mutex<Schedule>>,

@@ -3,7 +3,7 @@
 use bytes::{Buf, Bytes};
 use futures::{FutureExt, Stream, TryStreamExt};
 use prost::Message;
-use tiderace_common::{Error, Result};
+use tiderace_common::{Error, Result, prefetch};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Status;
@@ -59,6 +59,7 @@ impl Decoder for FeedCodec {
 
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<ChangeDataEvent>, Status> {
         let message: Bytes = buffer.copy_to_bytes(buffer.remaining());
+        prefetch(&message);
         ChangeDataEvent::decode(message).map(Some).map_err(|error| Status::internal(error.to_string()))
     }
 }

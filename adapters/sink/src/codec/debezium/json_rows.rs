@@ -28,7 +28,7 @@ struct Part {
     /// The position of each column, and `"name":` with a comma before all but the first.
     fields: Vec<(usize, Vec<u8>)>,
     /// What follows the payload.
-    tail: Vec<u8>,
+    tail: Arc<[u8]>,
 }
 
 impl JsonRows {
@@ -39,7 +39,7 @@ impl JsonRows {
             let fields = columns.iter().enumerate().map(|(nth, (position, column))| {
                 (*position, [&b","[..nth.min(1)], &json(column.name()), b":"].concat())
             });
-            Part { fields: fields.collect(), tail: tail(&schema, &options) }
+            Part { fields: fields.collect(), tail: tail(&schema, &options).into() }
         });
         let table = selection.schema().clone();
         Self { source: Source::json(cluster, table.name()), table, options, key, value }
@@ -62,7 +62,19 @@ pub(super) fn tail(schema: &Schema, options: &Options) -> Vec<u8> {
 }
 
 impl RowEncoder for JsonRows {
-    fn row(&self, change: RowChange<'_>, _: Form<'_>, now_ms: i64, out: &mut Message) -> Result<()> {
+    fn row(&self, change: RowChange<'_>, form: Form<'_>, now_ms: i64, out: &mut Message) -> Result<()> {
+        self.row_until_ending(change, form, now_ms, out)?;
+        if self.options.has_schema {
+            out.value.extend_from_slice(&self.value.tail);
+        }
+        Ok(())
+    }
+
+    fn ending(&self) -> Option<Arc<[u8]>> {
+        self.options.has_schema.then(|| self.value.tail.clone())
+    }
+
+    fn row_until_ending(&self, change: RowChange<'_>, _: Form<'_>, now_ms: i64, out: &mut Message) -> Result<()> {
         let Some(row) = change.after().or(change.before()) else { return Ok(()) };
         let Message { key, value, scratch } = out;
         key.extend_from_slice(PAYLOAD);
@@ -86,7 +98,9 @@ impl RowEncoder for JsonRows {
         }
         self.write_image(&self.value, row, scratch, value);
         value.push(b'}');
-        value.extend_from_slice(&self.value.tail);
+        if !self.options.has_schema {
+            value.extend_from_slice(&self.value.tail);
+        }
         Ok(())
     }
 

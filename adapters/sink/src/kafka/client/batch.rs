@@ -4,36 +4,22 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use bytes::BufMut;
-use crc_fast::CrcAlgorithm;
+use crc_fast::{CrcAlgorithm, Digest};
 use jiff::Timestamp;
 
 use super::producer::Receipt;
-use crate::codec::Message;
+use super::record::{Record, prefixed};
 use crate::codec::avro::binary::long as put_varint;
 
 /// It counts towards a topic's limit.
-const HEADER: usize = 61;
+pub(super) const HEADER: usize = 61;
 /// Where in the header the checksum stands. It covers all that follows it.
 const CHECKSUM: std::ops::Range<usize> = 17..21;
 /// The first offset and the length itself.
 const UNCOUNTED: usize = 12;
+/// The most that a record adds to its key and value.
+const RECORD_FRAMING: usize = 23;
 const FORMAT_VERSION: i8 = 2;
-
-/// The bytes that `max.message.bytes` is compared with when a record is alone in its batch.
-pub(in crate::kafka) fn wire_size(key: usize, value: usize) -> usize {
-    let record = record_size(0, key, value);
-    HEADER + varint_size(record) + record
-}
-
-/// A byte each for the attributes, the timestamp's delta and the count of headers.
-fn record_size(nth: usize, key: usize, value: usize) -> usize {
-    3 + varint_size(nth) + varint_size(key) + key + varint_size(value) + value
-}
-
-/// They are zigzag encoded. Null, which is -1, takes a byte like 0.
-fn varint_size(number: usize) -> usize {
-    (2 * number).max(1).ilog2() as usize / 7 + 1
-}
 
 /// By Kafka's numbers.
 #[derive(Clone, Copy, Debug)]
@@ -96,8 +82,11 @@ impl Sequence {
 }
 
 pub(super) struct Batch {
-    /// Room for the header, and then the records.
+    /// Room for the header, and then the records without their endings.
     bytes: Vec<u8>,
+    /// Each with the places in `bytes` where it belongs. The places ascend throughout.
+    endings: Vec<(Arc<[u8]>, Vec<usize>)>,
+    size: usize,
     records: i32,
     /// Of every record.
     timestamp_ms: i64,
@@ -107,31 +96,48 @@ pub(super) struct Batch {
 
 impl Batch {
     pub(super) fn with_capacity(capacity: usize) -> Self {
-        let mut bytes = Vec::with_capacity(capacity);
+        let (mut bytes, timestamp_ms) = (Vec::with_capacity(capacity), Timestamp::now().as_millisecond());
         bytes.resize(HEADER, 0);
-        Self { bytes, records: 0, timestamp_ms: Timestamp::now().as_millisecond(), codec: None, receipts: Vec::new() }
+        Self { bytes, endings: Vec::new(), size: HEADER, records: 0, timestamp_ms, codec: None, receipts: Vec::new() }
     }
 
-    pub(super) fn bytes(&self) -> &[u8] {
-        &self.bytes
+    /// On the wire.
+    pub(super) fn size(&self) -> usize {
+        self.size
     }
 
-    pub(super) fn size_with(&self, message: &Message) -> usize {
-        let record = record_size(self.records as usize, message.key.len(), message.value.len());
-        self.bytes.len() + varint_size(record) + record
+    pub(super) fn size_with(&self, record: Record<'_>) -> usize {
+        self.size + prefixed(record.length(self.records as usize))
     }
 
-    pub(super) fn push(&mut self, message: &Message, receipt: &Arc<Receipt>) {
-        let (Message { key, value, .. }, out) = (message, &mut self.bytes);
-        let size = record_size(self.records as usize, key.len(), value.len());
-        out.reserve(varint_size(size) + size);
-        put_varint(out, size as i64);
+    /// The bytes that it has copied.
+    pub(super) fn own_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// What is sent, from the byte `start` of the header on.
+    pub(super) fn parts(&self, mut start: usize) -> impl Iterator<Item = &[u8]> {
+        let endings = self.endings.iter().flat_map(|(ending, places)| places.iter().map(|place| (*place, &ending[..])));
+        let parts = endings.chain([(self.bytes.len(), &[][..])]);
+        parts.flat_map(move |(place, ending)| [&self.bytes[std::mem::replace(&mut start, place)..place], ending])
+    }
+
+    pub(super) fn push(&mut self, record: Record<'_>, receipt: &Arc<Receipt>) {
+        self.size = self.size_with(record);
+        let (out, nullable) = (&mut self.bytes, |length: usize| if length == 0 { -1 } else { length as i64 });
+        out.reserve(record.key.len() + record.value.len() + RECORD_FRAMING);
+        put_varint(out, record.length(self.records as usize) as i64);
         let (attributes, timestamp_delta, headers) = (0, 0, 0);
         out.extend_from_slice(&[attributes, timestamp_delta]);
         put_varint(out, self.records.into());
-        for part in [key, value] {
-            put_varint(out, if part.is_empty() { -1 } else { part.len() as i64 });
-            out.extend_from_slice(part);
+        put_varint(out, nullable(record.key.len()));
+        out.extend_from_slice(record.key);
+        put_varint(out, nullable(record.value_length()));
+        out.extend_from_slice(record.value);
+        match (record.ending, self.endings.last_mut()) {
+            (Some(ending), Some((last, places))) if Arc::ptr_eq(ending, last) => places.push(out.len()),
+            (Some(ending), _) => self.endings.push((ending.clone(), vec![out.len()])),
+            (None, _) => {}
         }
         out.push(headers);
         self.records += 1;
@@ -144,16 +150,16 @@ impl Batch {
     /// Leaves it as it is if it would not shrink, so that what fitted its topic still does.
     pub(super) fn compress(&mut self, codec: BatchCodec) -> io::Result<()> {
         let mut compressed = vec![0; HEADER];
-        codec.compress(&self.bytes[HEADER..], &mut compressed)?;
-        if compressed.len() < self.bytes.len() {
-            (self.bytes, self.codec) = (compressed, Some(codec));
+        codec.compress(&self.parts(HEADER).collect::<Vec<_>>().concat(), &mut compressed)?;
+        if compressed.len() < self.size {
+            (self.size, self.bytes, self.endings, self.codec) = (compressed.len(), compressed, Vec::new(), Some(codec));
         }
         Ok(())
     }
 
     /// Writes the header.
     pub(super) fn seal(&mut self, sequence: Option<Sequence>) {
-        let (Sequence { producer, epoch, number }, length) = (sequence.unwrap_or(Sequence::NONE), self.bytes.len());
+        let (Sequence { producer, epoch, number }, length) = (sequence.unwrap_or(Sequence::NONE), self.size);
         let (first_offset, leader_epoch, checksum, mut header) = (0, -1, 0, &mut self.bytes[..HEADER]);
         header.put_i64(first_offset);
         header.put_i32((length - UNCOUNTED) as i32);
@@ -169,8 +175,9 @@ impl Batch {
         header.put_i16(epoch);
         header.put_i32(number);
         header.put_i32(self.records);
-        let checksum = crc_fast::checksum(CrcAlgorithm::Crc32Iscsi, &self.bytes[CHECKSUM.end..]) as u32;
-        self.bytes[CHECKSUM].copy_from_slice(&checksum.to_be_bytes());
+        let mut checksum = Digest::new(CrcAlgorithm::Crc32Iscsi);
+        self.parts(CHECKSUM.end).for_each(|part| checksum.update(part));
+        self.bytes[CHECKSUM].copy_from_slice(&(checksum.finalize() as u32).to_be_bytes());
     }
 
     /// Names its one record, if that may be too large.
@@ -187,19 +194,41 @@ impl Batch {
 mod tests {
     use super::*;
 
-    fn message(key: usize, value: usize) -> Message {
-        Message { key: vec![1; key], value: vec![2; value], ..Message::default() }
+    const TINY: Record<'_> = Record { key: b"k", value: b"v", ending: None };
+
+    fn sent(batch: &Batch) -> Vec<u8> {
+        batch.parts(0).collect::<Vec<_>>().concat()
     }
 
     #[test]
     fn sizes_are_known_in_advance() {
-        let (lengths, mut long) = ([0, 1, 55, 58, 63, 64, 8100, 8191, 8192], Batch::with_capacity(0));
-        for message in lengths.into_iter().flat_map(|key| lengths.map(|value| message(key, value))) {
-            let (mut alone, expected) = (Batch::with_capacity(0), long.size_with(&message));
-            alone.push(&message, &Receipt::new(None));
-            long.push(&message, &Receipt::new(None));
-            assert_eq!(alone.bytes().len(), wire_size(message.key.len(), message.value.len()));
-            assert_eq!(long.bytes().len(), expected);
+        let (lengths, bytes) = ([0, 1, 55, 58, 63, 64, 8100, 8191, 8192], [7; 8192]);
+        let mut long = Batch::with_capacity(0);
+        for (key, value) in lengths.into_iter().flat_map(|key| lengths.map(|value| (key, value))) {
+            let record = Record { key: &bytes[..key], value: &bytes[..value], ending: None };
+            let (mut alone, expected) = (Batch::with_capacity(0), long.size_with(record));
+            alone.push(record, &Receipt::new(None));
+            long.push(record, &Receipt::new(None));
+            assert_eq!([sent(&alone).len(), sent(&long).len()], [record.size_alone(), expected]);
+        }
+    }
+
+    #[test]
+    fn shared_endings_change_no_byte() {
+        let endings: [Option<Arc<[u8]>>; 3] = [None, Some([1; 70].into()), Some([2; 3].into())];
+        for codec in [None, Some(BatchCodec::Snappy)] {
+            let [mut shared, mut whole] = [0; 2].map(Batch::with_capacity);
+            for ending in [1, 1, 0, 1, 2, 0, 2].map(|nth| endings[nth].as_ref()) {
+                let value = [TINY.value, ending.map_or(&[], |ending| ending)].concat();
+                shared.push(Record { ending, ..TINY }, &Receipt::new(None));
+                whole.push(Record { value: &value, ..TINY }, &Receipt::new(None));
+            }
+            for batch in [&mut shared, &mut whole] {
+                codec.inspect(|codec| batch.compress(*codec).unwrap());
+                batch.timestamp_ms = 1;
+                batch.seal(None);
+            }
+            assert_eq!((sent(&shared), shared.codec.is_some()), (sent(&whole), codec.is_some()));
         }
     }
 
@@ -207,16 +236,16 @@ mod tests {
     fn compressing_never_adds_bytes() {
         for name in ["gzip", "snappy", "lz4", "zstd"] {
             let mut batch = Batch::with_capacity(0);
-            batch.push(&message(1, 1), &Receipt::new(None));
+            batch.push(TINY, &Receipt::new(None));
             batch.compress(BatchCodec::named(name).unwrap()).unwrap();
-            assert!(batch.bytes().len() == wire_size(1, 1) && batch.codec.is_none(), "{name}");
+            assert!(sent(&batch).len() == TINY.size_alone() && batch.codec.is_none(), "{name}");
         }
     }
 
     #[test]
     fn numbers_wrap_to_zero_and_epochs_do_not() {
         let mut batch = Batch::with_capacity(0);
-        (0..3).for_each(|_| batch.push(&message(1, 1), &Receipt::new(None)));
+        (0..3).for_each(|_| batch.push(TINY, &Receipt::new(None)));
         let last = Sequence { producer: 7, epoch: i16::MAX, number: i32::MAX - 1 };
         assert_eq!((last.after(&batch), last.in_next_epoch()), (Sequence { number: 1, ..last }, None));
     }

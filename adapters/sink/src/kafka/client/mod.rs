@@ -9,6 +9,7 @@ mod link;
 mod produce;
 mod producer;
 mod queue;
+mod record;
 mod sasl;
 mod sender;
 #[cfg(test)]
@@ -17,10 +18,11 @@ mod tls;
 mod wire;
 
 pub(super) use self::admin::{Admin, Leaders, Metadata};
-pub(super) use self::batch::{BatchCodec, Sequence, wire_size};
+pub(super) use self::batch::{BatchCodec, Sequence};
 pub(super) use self::cluster::{Address, Cluster};
 pub(super) use self::code::Code;
 pub(super) use self::producer::{Producer, Receipt};
 pub(super) use self::queue::Queue;
+pub(super) use self::record::{Record, wire_size};
 pub(super) use self::sasl::{Login, Mechanism};
 pub(super) use self::tls::Tls;

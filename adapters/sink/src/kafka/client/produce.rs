@@ -1,6 +1,7 @@
 //! One request with batches, and what its answer means for each.
 
 use std::io;
+use std::iter::once;
 use std::time::Duration;
 
 use bytes::BufMut;
@@ -36,11 +37,12 @@ pub(super) async fn produce(link: &mut Link, turns: &[Turn], acks: i16, wait: Du
         frame.put_i32(turns.len() as i32);
         for turn in turns {
             frame.put_u32(turn.queue.partition);
-            frame.put_i32(turn.batch.bytes().len() as i32);
+            frame.put_i32(turn.batch.size() as i32);
             cuts.push(frame.len());
         }
     }
-    let parts = cuts.windows(2).zip(turns).flat_map(|(cut, turn)| [&frame[cut[0]..cut[1]], turn.batch.bytes()]);
+    let parts =
+        cuts.windows(2).zip(turns).flat_map(|(cut, turn)| once(&frame[cut[0]..cut[1]]).chain(turn.batch.parts(0)));
     link.call(Api::PRODUCE, &parts.collect::<Vec<_>>(), |answer| read(answer, turns)).await
 }
 

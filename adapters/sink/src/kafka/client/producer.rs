@@ -10,8 +10,8 @@ use tokio::task::JoinHandle;
 use super::cluster::Cluster;
 use super::health::Health;
 use super::queue::{Claim, Queue};
+use super::record::Record;
 use super::sender::Sender;
-use crate::codec::Message;
 use crate::kafka::config::Producing;
 
 /// Stands for a group of messages.
@@ -68,9 +68,9 @@ impl Producer {
         &self.cluster.health
     }
 
-    /// Queues a copy of `message`. It may wait for others until [`send`](Self::send) is called.
-    pub(in crate::kafka) fn push(&self, queue: &Arc<Queue>, message: &Message, receipt: &Arc<Receipt>) {
-        if let Some(claim) = queue.push(message, receipt) {
+    /// Queues a copy of `record`. It may wait for others until [`send`](Self::send) is called.
+    pub(in crate::kafka) fn push(&self, queue: &Arc<Queue>, record: Record<'_>, receipt: &Arc<Receipt>) {
+        if let Some(claim) = queue.push(record, receipt) {
             self.inbox.claims.lock().push(claim);
         }
     }

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::batch::{Batch, Sequence};
 use super::cluster::Address;
 use super::producer::Receipt;
-use crate::codec::Message;
+use super::record::Record;
 
 pub(in crate::kafka) struct Queue {
     pub(super) topic: Arc<str>,
@@ -26,7 +26,7 @@ struct State {
     batches: VecDeque<Batch>,
     /// Here while there is no turn.
     resting: Option<Route>,
-    /// The size of the batch that is under way, which the next is likely to reach too.
+    /// The memory of the batch that is under way, which the next is likely to reach too.
     expected_bytes: usize,
 }
 
@@ -67,14 +67,15 @@ impl Queue {
         Arc::new(Self { topic, partition, batch_bytes, state: Mutex::new(state) })
     }
 
-    /// Queues a copy of `message`, after all that came before it. Returns a claim if the queue was at rest.
-    pub(super) fn push(self: &Arc<Self>, message: &Message, receipt: &Arc<Receipt>) -> Option<Claim> {
+    /// Queues a copy of `record`, after all that came before it. Returns a claim if the queue was at rest.
+    pub(super) fn push(self: &Arc<Self>, record: Record<'_>, receipt: &Arc<Receipt>) -> Option<Claim> {
         let state = &mut *self.state.lock();
         match state.batches.back_mut() {
-            Some(batch) if batch.size_with(message) <= self.batch_bytes => batch.push(message, receipt),
+            Some(batch) if batch.size_with(record) <= self.batch_bytes => batch.push(record, receipt),
             full => {
-                let mut batch = Batch::with_capacity(full.map_or(state.expected_bytes, |_| self.batch_bytes));
-                batch.push(message, receipt);
+                let expected = full.map_or(state.expected_bytes, |full| full.own_bytes());
+                let mut batch = Batch::with_capacity(self.batch_bytes.min(expected + expected / 4));
+                batch.push(record, receipt);
                 state.batches.push_back(batch);
             }
         }
@@ -91,7 +92,7 @@ impl Claim {
             *state = State { batches: VecDeque::new(), resting: Some(route), expected_bytes: 0 };
             return None;
         };
-        state.expected_bytes = batch.bytes().len().next_power_of_two().min(queue.batch_bytes);
+        state.expected_bytes = batch.own_bytes();
         drop(state);
         Some(Turn { queue, route, batch, began: Instant::now(), failures: 0, is_compressed: false })
     }

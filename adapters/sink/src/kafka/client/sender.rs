@@ -155,7 +155,7 @@ impl Lane {
     fn next_request(&mut self) -> Vec<Turn> {
         let (mut request, mut bytes) = (Vec::<Turn>::new(), 0);
         while let Some(turn) = self.next_turn() {
-            bytes += turn.batch.bytes().len();
+            bytes += turn.batch.size();
             let nth = request.binary_search_by_key(&place(&turn), place);
             match nth {
                 Err(nth) if request.is_empty() || bytes <= REQUEST_BYTES => request.insert(nth, turn),

@@ -58,7 +58,7 @@ impl Rig {
         for number in numbers {
             let mut message = Message::default();
             *[&mut message.key, &mut message.value][number % 2] = format!("{number:020}").into();
-            self.queues.iter().for_each(|queue| self.producer.push(queue, &message, &receipt));
+            self.queues.iter().for_each(|queue| self.producer.push(queue, (&message).into(), &receipt));
         }
         self.producer.send();
         receipt
@@ -182,7 +182,7 @@ async fn closing_confirms_nothing() {
 fn forgotten_producer_starts_a_new_epoch() {
     let (start, health) = (super::Sequence { producer: 7, epoch: 0, number: 40 }, &cluster("k", "").1.health);
     let queue = Queue::new("t".into(), 0, None, Some(start), BATCH_BYTES);
-    let mut turn = queue.push(&Message::default(), &Receipt::new(None)).unwrap().take().unwrap();
+    let mut turn = queue.push((&Message::default()).into(), &Receipt::new(None)).unwrap().take().unwrap();
     assert!(!produce::judge(&mut turn, super::Code::UNKNOWN_PRODUCER_ID, health).unwrap());
     assert_eq!(turn.route.sequence, Some(super::Sequence { producer: 7, epoch: 1, number: 0 }));
 }
