@@ -83,7 +83,7 @@ impl RunOptions {
             let mut changefeed = self.config.changefeed(name)?;
             (changefeed.atomicity, changefeed.target_ts) = (sink.atomicity(), self.target_ts);
             (changefeed.split_updates, changefeed.time_zone) = (sink.splits_updates(), self.time_zone.clone());
-            changefeed.memory_quota = changefeed.memory_quota.min(share);
+            changefeed.memory_quota = changefeed.memory_quota.min(share).min(sink.useful_memory());
             Ok((changefeed, sink))
         };
         plan::names(sinks.iter().map(SinkConfig::destination))?.into_iter().zip(sinks).map(changefeed).collect()

@@ -6,5 +6,6 @@ const CACHE_LINE: usize = 64;
 /// the next one lies would wait for one after the other.
 #[inline]
 pub fn prefetch(bytes: &[u8]) {
-    std::hint::black_box(bytes.iter().step_by(CACHE_LINE).fold(0, |sum, byte| sum ^ byte));
+    let last = bytes.last().copied().unwrap_or(0);
+    std::hint::black_box(bytes.iter().step_by(CACHE_LINE).fold(last, |sum, byte| sum ^ byte));
 }

@@ -9,6 +9,9 @@ use tiderace_common::prefetch;
 
 use crate::record::{Record, length_at};
 
+/// The header and the sort key of a row with an integer handle.
+const USUAL_HEAD: usize = 56;
+
 /// The offsets are in the order of the sort keys, with no key twice. The records may lie in any order.
 #[derive(Clone, Default)]
 pub(crate) struct Block {
@@ -41,11 +44,12 @@ impl Block {
         Record::first(&self.bytes[self.offset(index)..])
     }
 
-    /// Brings `count` records from `first` on into the processor's cache: all their headers at once, then the rest.
+    /// Brings the headers and sort keys of `count` records from `first` on into the processor's cache.
     pub(crate) fn prefetch(&self, first: usize, count: usize) {
-        let indexes = first..self.count.min(first + count);
-        indexes.clone().for_each(|index| prefetch(&self.bytes[self.offset(index)..][..1]));
-        indexes.for_each(|index| prefetch(self.record(index).bytes()));
+        for index in first..self.count.min(first + count) {
+            let rest = &self.bytes[self.offset(index)..];
+            prefetch(&rest[..rest.len().min(USUAL_HEAD)]);
+        }
     }
 
     fn offset(&self, index: usize) -> usize {

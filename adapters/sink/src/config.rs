@@ -128,6 +128,16 @@ impl SinkConfig {
         self.atomicity
     }
 
+    /// The most memory of decoded rows that this sink gains anything from having on their way to it.
+    pub fn useful_memory(&self) -> usize {
+        match &self.kind {
+            // It sends rows as they come, so those that wait would only leave the cache and take fresh pages.
+            #[cfg(feature = "kafka")]
+            Kind::Kafka(_) => std::thread::available_parallelism().map_or(1, usize::from).max(2) * (4 << 20),
+            _ => usize::MAX,
+        }
+    }
+
     /// Names where the output goes, whatever the credentials and tuning. A dry run has a name of its own.
     pub fn destination(&self) -> String {
         match &self.kind {

@@ -90,12 +90,14 @@ pub(crate) fn write_binary(bytes: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
 }
 
-/// Has no branch and no early exit, so that it is vectorised.
+/// A block has no branch, so that it is vectorised. The last one overlaps the one before it.
 fn is_plain(text: &[u8]) -> bool {
     let is_special = |byte: u8| {
         ((byte as i8) < 0x20) | (byte == b'"') | (byte == b'&') | (byte == b'<') | (byte == b'>') | (byte == b'\\')
     };
-    text.iter().fold(0, |found, &byte| found | u8::from(is_special(byte))) == 0
+    let Some(last) = text.last_chunk::<16>() else { return !text.iter().copied().any(is_special) };
+    let is_clean = |block: &[u8; 16]| block.iter().fold(0, |found, &byte| found | u8::from(is_special(byte))) == 0;
+    text.as_chunks().0.iter().all(is_clean) && is_clean(last)
 }
 
 #[inline]
@@ -139,6 +141,18 @@ mod tests {
             r#""\u003c\u0026\u003e\"\\\n\b\u2028\ufffd\ufffd""#
         );
         assert_eq!(written(|out| write_lean_string(text, out)), "\"<&>\\\"\\\\\\n\\u0008\u{2028}\\ufffd\\ufffd\"");
+    }
+
+    #[test]
+    fn special_byte_is_found_wherever_it_stands() {
+        for length in 0..70 {
+            assert!(is_plain(&vec![b'a'; length]));
+            for (place, special) in (0..length).zip(b"\"&<>\\\x1f\x80".iter().cycle()) {
+                let mut text = vec![b'a'; length];
+                text[place] = *special;
+                assert!(!is_plain(&text), "{place} of {length}");
+            }
+        }
     }
 
     #[test]

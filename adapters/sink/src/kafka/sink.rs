@@ -12,7 +12,7 @@ use tiderace_common::schema::{TableKind, TableName, TableSchema};
 use tiderace_common::{DdlEvent, DdlStatement, Result, RowWrite, Sink, Ts};
 use tokio::time::{Instant, sleep};
 
-use super::client::{Cluster, Producer};
+use super::client::{Cluster, Ending, Producer};
 use super::config::KafkaConfig;
 use super::large::ClaimStore;
 use super::live::LiveTopics;
@@ -107,7 +107,7 @@ impl KafkaSink {
         if let Some(live) = &self.live {
             live.lock().add(schema.source_name(), &topic.name);
         }
-        let ending = encoder.ending().filter(|_| self.config.compression.is_off());
+        let ending = encoder.ending().filter(|_| self.config.compression.is_off()).map(Ending::new);
         let table = Arc::new(Table { schema: schema.clone(), encoder, ending, topic, partitioner, bootstrap });
         self.tables.lock().insert(table.clone());
         Ok(table)

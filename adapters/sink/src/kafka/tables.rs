@@ -8,6 +8,7 @@ use tiderace_common::TableId;
 use tiderace_common::schema::TableSchema;
 
 use super::bootstrap::Schedule;
+use super::client::Ending;
 use super::partition::Partitioner;
 use super::topics::Topic;
 use crate::codec::RowEncoder;
@@ -21,7 +22,7 @@ pub(super) struct Table {
     pub(super) schema: Arc<TableSchema>,
     pub(super) encoder: Arc<dyn RowEncoder>,
     /// The encoder's, unless values are compressed one by one.
-    pub(super) ending: Option<Arc<[u8]>>,
+    pub(super) ending: Option<Arc<Ending>>,
     pub(super) topic: Arc<Topic>,
     pub(super) partitioner: Partitioner,
     pub(super) bootstrap: Option<Mutex<Schedule>>,

@@ -16,6 +16,8 @@ use crate::kafka::invalid;
 
 /// The topics in one request.
 const CHUNK: usize = 200;
+/// In one request. A controller refuses more than twice as many.
+const NEW_PARTITIONS: usize = 5000;
 const TOPIC_RESOURCE: i8 = 2;
 const BROKER_RESOURCE: i8 = 4;
 
@@ -90,6 +92,11 @@ impl Admin {
             let may_create = false;
             request.put_u8(may_create.into());
             let brokers = self.call(None, Api::METADATA, &request, |answer| metadata.read(answer)).await?;
+            // A broker that is starting knows of no broker, and of no topic either.
+            if brokers.is_empty() {
+                self.hang_up();
+                return Err(Error::unavailable("the Kafka broker is still starting"));
+            }
             self.cluster.learn(brokers);
         }
         Ok(metadata)
@@ -142,7 +149,7 @@ impl Admin {
         replicas: i16,
     ) -> Result<()> {
         let (_, controller) = metadata.controller()?;
-        for chunk in topics.chunks(CHUNK) {
+        for chunk in topics.chunks((NEW_PARTITIONS / partitions.max(1) as usize).clamp(1, CHUNK)) {
             let mut request = Vec::new();
             put_array(&mut request, chunk, |out, topic| {
                 put_string(out, topic);

@@ -1,12 +1,13 @@
 //! Record batches, in Kafka's format version 2.
 
 use std::io::{self, Write};
+use std::iter::once;
 use std::sync::Arc;
 
 use bytes::BufMut;
-use crc_fast::{CrcAlgorithm, Digest};
 use jiff::Timestamp;
 
+use super::checksum::{Checksum, Ending};
 use super::producer::Receipt;
 use super::record::{Record, prefixed};
 use crate::codec::avro::binary::long as put_varint;
@@ -19,6 +20,7 @@ const CHECKSUM: std::ops::Range<usize> = 17..21;
 const UNCOUNTED: usize = 12;
 /// The most that a record adds to its key and value.
 const RECORD_FRAMING: usize = 23;
+const CLEARED_AHEAD: usize = 16 << 10;
 const FORMAT_VERSION: i8 = 2;
 
 /// By Kafka's numbers.
@@ -85,7 +87,9 @@ pub(super) struct Batch {
     /// Room for the header, and then the records without their endings.
     bytes: Vec<u8>,
     /// Each with the places in `bytes` where it belongs. The places ascend throughout.
-    endings: Vec<(Arc<[u8]>, Vec<usize>)>,
+    endings: Vec<(Arc<Ending>, Vec<usize>)>,
+    /// How far the spare capacity of `bytes` has been cleared.
+    cleared: usize,
     size: usize,
     records: i32,
     /// Of every record.
@@ -98,7 +102,16 @@ impl Batch {
     pub(super) fn with_capacity(capacity: usize) -> Self {
         let (mut bytes, timestamp_ms) = (Vec::with_capacity(capacity), Timestamp::now().as_millisecond());
         bytes.resize(HEADER, 0);
-        Self { bytes, endings: Vec::new(), size: HEADER, records: 0, timestamp_ms, codec: None, receipts: Vec::new() }
+        Self {
+            bytes,
+            endings: Vec::new(),
+            cleared: 0,
+            size: HEADER,
+            records: 0,
+            timestamp_ms,
+            codec: None,
+            receipts: Vec::new(),
+        }
     }
 
     /// On the wire.
@@ -116,16 +129,22 @@ impl Batch {
     }
 
     /// What is sent, from the byte `start` of the header on.
-    pub(super) fn parts(&self, mut start: usize) -> impl Iterator<Item = &[u8]> {
-        let endings = self.endings.iter().flat_map(|(ending, places)| places.iter().map(|place| (*place, &ending[..])));
-        let parts = endings.chain([(self.bytes.len(), &[][..])]);
-        parts.flat_map(move |(place, ending)| [&self.bytes[std::mem::replace(&mut start, place)..place], ending])
+    pub(super) fn parts(&self, start: usize) -> impl Iterator<Item = &[u8]> {
+        self.stretches(start).flat_map(|(own, ending)| once(own).chain(ending.map(|ending| &*ending.bytes)))
+    }
+
+    /// Its own bytes, cut wherever an ending belongs.
+    fn stretches(&self, mut start: usize) -> impl Iterator<Item = (&[u8], Option<&Ending>)> {
+        let cuts =
+            self.endings.iter().flat_map(|(ending, places)| places.iter().map(|place| (*place, Some(&**ending))));
+        let stretch = move |(end, ending)| (&self.bytes[std::mem::replace(&mut start, end)..end], ending);
+        cuts.chain([(self.bytes.len(), None)]).map(stretch)
     }
 
     pub(super) fn push(&mut self, record: Record<'_>, receipt: &Arc<Receipt>) {
         self.size = self.size_with(record);
+        self.make_room(record.key.len() + record.value.len() + RECORD_FRAMING);
         let (out, nullable) = (&mut self.bytes, |length: usize| if length == 0 { -1 } else { length as i64 });
-        out.reserve(record.key.len() + record.value.len() + RECORD_FRAMING);
         put_varint(out, record.length(self.records as usize) as i64);
         let (attributes, timestamp_delta, headers) = (0, 0, 0);
         out.extend_from_slice(&[attributes, timestamp_delta]);
@@ -144,6 +163,17 @@ impl Batch {
         if self.receipts.last().is_none_or(|last| !Arc::ptr_eq(last, receipt)) {
             receipt.expect_batch();
             self.receipts.push(receipt.clone());
+        }
+    }
+
+    /// Small writes to cold memory would wait for one cache miss after the other, so a stretch is cleared in one go.
+    fn make_room(&mut self, room: usize) {
+        let length = self.bytes.len();
+        if length + room > self.cleared {
+            self.bytes.reserve(room);
+            self.cleared = self.bytes.capacity().min(length + CLEARED_AHEAD);
+            self.bytes.resize(self.cleared, 0);
+            self.bytes.truncate(length);
         }
     }
 
@@ -175,9 +205,12 @@ impl Batch {
         header.put_i16(epoch);
         header.put_i32(number);
         header.put_i32(self.records);
-        let mut checksum = Digest::new(CrcAlgorithm::Crc32Iscsi);
-        self.parts(CHECKSUM.end).for_each(|part| checksum.update(part));
-        self.bytes[CHECKSUM].copy_from_slice(&(checksum.finalize() as u32).to_be_bytes());
+        let mut checksum = Checksum::new();
+        for (own, ending) in self.stretches(CHECKSUM.end) {
+            checksum.add(own);
+            ending.inspect(|ending| checksum.add_ending(ending));
+        }
+        self.bytes[CHECKSUM].copy_from_slice(&checksum.finish().to_be_bytes());
     }
 
     /// Names its one record, if that may be too large.
@@ -215,11 +248,11 @@ mod tests {
 
     #[test]
     fn shared_endings_change_no_byte() {
-        let endings: [Option<Arc<[u8]>>; 3] = [None, Some([1; 70].into()), Some([2; 3].into())];
+        let endings = [None, Some(Ending::new([1; 700].into())), Some(Ending::new([2; 3].into()))];
         for codec in [None, Some(BatchCodec::Snappy)] {
             let [mut shared, mut whole] = [0; 2].map(Batch::with_capacity);
             for ending in [1, 1, 0, 1, 2, 0, 2].map(|nth| endings[nth].as_ref()) {
-                let value = [TINY.value, ending.map_or(&[], |ending| ending)].concat();
+                let value = [TINY.value, ending.map_or(&[], |ending| &ending.bytes)].concat();
                 shared.push(Record { ending, ..TINY }, &Receipt::new(None));
                 whole.push(Record { value: &value, ..TINY }, &Receipt::new(None));
             }

@@ -5,20 +5,15 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 use std::{fmt, io};
 
-use futures::StreamExt;
-use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tiderace_common::{ChangefeedId, Result};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use super::health::Health;
-use super::link::Link;
+use super::link::{Link, first_success};
 use super::tls::Tls;
 use crate::kafka::connection::Connection;
-
-/// When any broker will do, the next one is tried as well after this.
-const STAGGER: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(in crate::kafka) struct Address {
@@ -87,19 +82,8 @@ impl Cluster {
         let mut brokers = self.brokers.lock().clone();
         let first = self.searches.fetch_add(1, Ordering::Relaxed).checked_rem(brokers.len())?;
         brokers.rotate_left(first);
-        let attempt = |(nth, address)| async move {
-            if nth > 0 {
-                sleep(STAGGER * nth).await;
-            }
-            self.link(None, &address).await
-        };
-        let mut attempts: FuturesUnordered<_> = (0..).zip(brokers).map(attempt).collect();
-        while let Some(outcome) = attempts.next().await {
-            if outcome.is_some() {
-                return outcome;
-            }
-        }
-        None
+        let attempt = |address| async move { self.link(None, &address).await.ok_or(()) };
+        first_success(brokers.into_iter().map(attempt)).await?.ok()
     }
 
     /// How long a request and its answer may take together.

@@ -8,13 +8,14 @@ use tiderace_common::{ChangefeedId, Error, Result};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-/// The same trouble is not logged again for this long.
+/// The same trouble is not logged again for this long, and any other for a tenth of it.
 const QUIET: Duration = Duration::from_secs(10);
 
 pub(in crate::kafka) struct Health {
     changefeed: ChangefeedId,
     failure: watch::Sender<Option<Error>>,
     trouble: Mutex<Option<Trouble>>,
+    logged: Mutex<Option<(String, Instant)>>,
 }
 
 /// The latest fault that can pass.
@@ -22,12 +23,11 @@ struct Trouble {
     text: String,
     /// A login or a certificate was refused.
     is_refusal: bool,
-    logged: Instant,
 }
 
 impl Health {
     pub(super) fn new(changefeed: ChangefeedId) -> Self {
-        Self { changefeed, failure: watch::Sender::default(), trouble: Mutex::default() }
+        Self { changefeed, failure: watch::Sender::default(), trouble: Mutex::default(), logged: Mutex::default() }
     }
 
     /// Ends the sink. Returns its first failure.
@@ -45,11 +45,12 @@ impl Health {
     }
 
     pub(super) fn note(&self, trouble: impl Display, is_refusal: bool) {
-        let (text, mut latest) = (trouble.to_string(), self.trouble.lock());
-        if latest.as_ref().is_none_or(|latest| latest.text != text || latest.logged.elapsed() > QUIET) {
+        let (text, mut logged) = (trouble.to_string(), self.logged.lock());
+        if logged.as_ref().is_none_or(|(last, at)| at.elapsed() > if *last == text { QUIET } else { QUIET / 10 }) {
             tracing::warn!(changefeed = %self.changefeed, "Kafka: {text}");
-            *latest = Some(Trouble { text, is_refusal, logged: Instant::now() });
+            *logged = Some((text.clone(), Instant::now()));
         }
+        *self.trouble.lock() = Some(Trouble { text, is_refusal });
     }
 
     pub(in crate::kafka) fn is_refused(&self) -> bool {

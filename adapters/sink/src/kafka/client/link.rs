@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BufMut;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
-use tokio::time::Instant;
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsConnector;
 
 use super::cluster::Address;
@@ -18,6 +20,7 @@ use super::wire::{Api, Reader, malformed, put_string};
 const LARGEST_ANSWER: u32 = 100 << 20;
 /// Brokers close an idle connection after ten minutes, and some load balancers forget it after four.
 const IDLE_LIMIT: Duration = Duration::from_secs(180);
+const STAGGER: Duration = Duration::from_millis(250);
 
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -38,7 +41,8 @@ pub(super) struct Link {
 
 impl Link {
     pub(super) async fn open(address: &Address, tls: Option<&TlsConnector>, client_id: Arc<str>) -> io::Result<Self> {
-        let socket = TcpStream::connect((&*address.host, address.port)).await?;
+        let attempts = lookup_host((&*address.host, address.port)).await?.map(TcpStream::connect);
+        let socket = first_success(attempts).await.unwrap_or_else(|| Err(io::ErrorKind::NotFound.into()))?;
         socket.set_nodelay(true)?;
         // The unsent rest of a request that was given up must not arrive after its successors.
         socket.set_zero_linger()?;
@@ -120,5 +124,39 @@ impl Link {
         let mut answer = vec![0; length as usize];
         self.stream.read_exact(&mut answer).await?;
         Ok(answer)
+    }
+}
+
+/// Starts the next attempt when one has failed or takes long, since an address that drops packets would use up any
+/// deadline. Returns the last failure if all fail, and `None` if there are none.
+pub(super) async fn first_success<T, E>(
+    attempts: impl Iterator<Item: Future<Output = Result<T, E>>>,
+) -> Option<Result<T, E>> {
+    let (mut attempts, mut running, mut failure) = (attempts.fuse(), FuturesUnordered::new(), None);
+    loop {
+        running.extend(attempts.next());
+        match timeout(STAGGER, running.next()).await {
+            Ok(Some(Ok(success))) => return Some(Ok(success)),
+            Ok(Some(failed)) => failure = Some(failed),
+            Ok(None) => return failure,
+            Err(_) => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn silent_address_delays_the_next_only_a_little() {
+        let attempt = async |(seconds, outcome): (u64, Result<u8, u8>)| {
+            tokio::time::sleep(Duration::from_secs(seconds)).await;
+            outcome
+        };
+        let began = Instant::now();
+        assert_eq!(first_success([(99, Ok(1)), (0, Err(2)), (0, Ok(3))].into_iter().map(attempt)).await, Some(Ok(3)));
+        assert_eq!(began.elapsed(), STAGGER);
+        assert_eq!(first_success([(1, Err(1)), (0, Err(2))].into_iter().map(attempt)).await, Some(Err(1)));
     }
 }

@@ -2,6 +2,7 @@
 
 mod admin;
 mod batch;
+mod checksum;
 mod cluster;
 mod code;
 mod health;
@@ -19,6 +20,7 @@ mod wire;
 
 pub(super) use self::admin::{Admin, Leaders, Metadata};
 pub(super) use self::batch::{BatchCodec, Sequence};
+pub(super) use self::checksum::Ending;
 pub(super) use self::cluster::{Address, Cluster};
 pub(super) use self::code::Code;
 pub(super) use self::producer::{Producer, Receipt};

@@ -43,7 +43,14 @@ pub(super) async fn produce(link: &mut Link, turns: &[Turn], acks: i16, wait: Du
     }
     let parts =
         cuts.windows(2).zip(turns).flat_map(|(cut, turn)| once(&frame[cut[0]..cut[1]]).chain(turn.batch.parts(0)));
-    link.call(Api::PRODUCE, &parts.collect::<Vec<_>>(), |answer| read(answer, turns)).await
+    let answer = link.call(Api::PRODUCE, &parts.collect::<Vec<_>>(), |answer| read(answer, turns)).await?;
+    // Before version 6, the answer itself has been held back.
+    Ok(if link.version(Api::PRODUCE) < Some(6) { Answer { throttle: Duration::ZERO, ..answer } } else { answer })
+}
+
+/// The bytes that `turn` adds to a request, at most.
+pub(super) fn size(turn: &Turn) -> usize {
+    turn.batch.size() + turn.queue.topic.len() + 14
 }
 
 pub(super) fn place(turn: &Turn) -> (&str, u32) {

@@ -34,6 +34,8 @@ struct State {
 pub(super) struct Route {
     /// `None` if it has to be looked up.
     pub(super) leader: Option<Address>,
+    /// When the leader was looked up.
+    pub(super) found: Instant,
     /// `None` if the producer is not idempotent.
     pub(super) sequence: Option<Sequence>,
 }
@@ -46,6 +48,7 @@ pub(super) struct Turn {
     pub(super) began: Instant,
     /// Sendings and searches for the leader.
     pub(super) failures: u32,
+    /// Whether the batch has been through the producer's codec.
     pub(super) is_compressed: bool,
 }
 
@@ -63,7 +66,11 @@ impl Queue {
         sequence: Option<Sequence>,
         batch_bytes: usize,
     ) -> Arc<Self> {
-        let state = State { batches: VecDeque::new(), resting: Some(Route { leader, sequence }), expected_bytes: 0 };
+        let state = State {
+            batches: VecDeque::new(),
+            resting: Some(Route { leader, found: Instant::now(), sequence }),
+            expected_bytes: 0,
+        };
         Arc::new(Self { topic, partition, batch_bytes, state: Mutex::new(state) })
     }
 

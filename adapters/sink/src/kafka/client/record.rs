@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::batch::HEADER;
+use super::checksum::Ending;
 use crate::codec::Message;
 
 /// An empty key or value is sent as null.
@@ -11,7 +12,7 @@ pub(in crate::kafka) struct Record<'a> {
     pub(in crate::kafka) key: &'a [u8],
     pub(in crate::kafka) value: &'a [u8],
     /// The rest of the value. Many records share it, and it is sent from where it is.
-    pub(in crate::kafka) ending: Option<&'a Arc<[u8]>>,
+    pub(in crate::kafka) ending: Option<&'a Arc<Ending>>,
 }
 
 impl<'a> From<&'a Message> for Record<'a> {
@@ -26,7 +27,7 @@ impl Record<'_> {
     }
 
     pub(super) fn value_length(self) -> usize {
-        self.value.len() + self.ending.map_or(0, |ending| ending.len())
+        self.value.len() + self.ending.map_or(0, |ending| ending.bytes.len())
     }
 
     /// The length that the `nth` record of a batch starts with.

@@ -4,22 +4,30 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tiderace_common::{Error, Result};
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::admin::Admin;
+use super::batch::BatchCodec;
 use super::cluster::{Address, Cluster};
 use super::code::Code;
 use super::link::Link;
-use super::produce::{Answer, judge, place, produce, refusal};
+use super::produce::{Answer, judge, place, produce, refusal, size};
 use super::producer::{Inbox, closed};
-use super::queue::{Claim, Turn};
+use super::queue::{Claim, Route, Turn};
+use super::wire::Api;
 use crate::kafka::config::Producing;
+use crate::kafka::invalid;
 
 /// The most bytes of several batches in one request.
 const REQUEST_BYTES: usize = 4 << 20;
+/// The same once a request has gone unanswered, since Azure's Event Hubs hangs up on more than a megabyte.
+const CAREFUL_REQUEST_BYTES: usize = 1_000_000;
+/// Without `required-acks=-1`, a leader that has been deposed and cut off goes on acknowledging. So it is looked up
+/// again after this.
+const LEADER_AGE: Duration = Duration::from_secs(300);
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
@@ -28,6 +36,8 @@ pub(super) struct Sender {
     options: Producing,
     /// By address and not by id, so that a broker which has moved is not looked for on its old connection.
     lanes: FxHashMap<Address, Lane>,
+    /// When each broker last failed, unless it has answered since. Its partitions do not each find that out anew.
+    failed: FxHashMap<Address, Instant>,
     /// Turns without a leader.
     lost: Vec<Turn>,
     /// `None` while it looks for leaders.
@@ -54,7 +64,8 @@ enum Done {
 impl Sender {
     pub(super) fn new(cluster: Arc<Cluster>, options: Producing) -> Self {
         let admin = Some(Admin::new(cluster.clone()));
-        Self { cluster, options, lanes: FxHashMap::default(), lost: Vec::new(), admin, tasks: JoinSet::new() }
+        let (lanes, failed, lost, tasks) = Default::default();
+        Self { cluster, options, lanes, failed, lost, admin, tasks }
     }
 
     pub(super) async fn run(mut self, inbox: Arc<Inbox>) {
@@ -79,8 +90,11 @@ impl Sender {
         self.tasks.shutdown().await;
     }
 
-    fn admit(&mut self, claim: Claim) {
-        match &claim.route.leader {
+    fn admit(&mut self, mut claim: Claim) {
+        let Route { leader, found, .. } = &mut claim.route;
+        let is_old = self.options.acks != -1 && found.elapsed() > LEADER_AGE;
+        leader.take_if(|leader| is_old || self.failed.get(leader).is_some_and(|failed| failed >= found));
+        match leader {
             Some(leader) => self.lanes.entry(leader.clone()).or_default().claims.push_back(claim),
             None => self.lost.extend(claim.take()),
         }
@@ -89,12 +103,13 @@ impl Sender {
     fn settle(&mut self, done: Done) -> Result<()> {
         match done {
             Done::Sent(address, turns, Some((link, Answer { codes, throttle }))) => {
+                self.failed.remove(&address);
                 let lane = self.lanes.entry(address).or_default();
                 (lane.is_busy, lane.link) = (false, Some(link));
                 lane.throttled_until = (!throttle.is_zero()).then(|| Instant::now() + throttle);
                 for (mut turn, code) in turns.into_iter().zip(codes) {
                     if judge(&mut turn, code, &self.cluster.health)? {
-                        lane.claims.push_back(turn.finish());
+                        self.admit(turn.finish());
                     } else {
                         turn.lose_leader();
                         self.lost.push(turn);
@@ -104,6 +119,7 @@ impl Sender {
             // Those behind the request would each wait for the same dead broker.
             Done::Sent(address, turns, None) => {
                 let lane = self.lanes.remove(&address).unwrap_or_default();
+                self.failed.insert(address, Instant::now());
                 for mut turn in
                     turns.into_iter().chain(lane.turns).chain(lane.claims.into_iter().filter_map(Claim::take))
                 {
@@ -125,7 +141,7 @@ impl Sender {
     }
 
     fn start_work(&mut self) {
-        let Self { cluster, options, lanes, lost, admin, tasks } = self;
+        let Self { cluster, options, lanes, lost, admin, tasks, .. } = self;
         lanes.retain(|address, lane| {
             let turns = if lane.is_busy { Vec::new() } else { lane.next_request() };
             if let Some(deadline) = Deadline::of(&turns, options) {
@@ -153,19 +169,22 @@ impl Drop for Sender {
 
 impl Lane {
     fn next_request(&mut self) -> Vec<Turn> {
-        let (mut request, mut bytes) = (Vec::<Turn>::new(), 0);
+        let (mut request, mut bytes, mut limit) = (Vec::new(), 0, REQUEST_BYTES);
+        // A topic that was forgotten and has come back can have two queues for one partition.
+        let mut places = FxHashSet::default();
         while let Some(turn) = self.next_turn() {
-            bytes += turn.batch.size();
-            let nth = request.binary_search_by_key(&place(&turn), place);
-            match nth {
-                Err(nth) if request.is_empty() || bytes <= REQUEST_BYTES => request.insert(nth, turn),
-                // Full, or it has this partition already, from a queue of before the topic was forgotten.
-                _ => {
-                    self.turns.push_front(turn);
-                    break;
-                }
+            bytes += size(&turn);
+            if turn.failures > 0 {
+                limit = CAREFUL_REQUEST_BYTES;
             }
+            if !request.is_empty() && bytes > limit || !places.insert((turn.queue.topic.clone(), turn.queue.partition))
+            {
+                self.turns.push_front(turn);
+                break;
+            }
+            request.push(turn);
         }
+        request.sort_unstable_by(|one, other| place(one).cmp(&place(other)));
         request
     }
 
@@ -213,6 +232,9 @@ async fn send(
         sleep_until(time).await;
     }
     let Some(mut link) = cluster.link(link, &address).await else { return Ok(Done::Sent(address, turns, None)) };
+    if matches!(options.compression, Some(BatchCodec::Zstd)) && link.version(Api::PRODUCE) < Some(7) {
+        return Err(invalid(format_args!("compression=zstd needs Kafka 2.1, and {address} is older")));
+    }
     let request = produce(&mut link, &turns, options.acks, cluster.options.read_timeout);
     let answer = cluster.within(cluster.request_limit(), &address, request).await;
     Ok(Done::Sent(address, turns, answer.map(|answer| (link, answer))))
@@ -222,7 +244,7 @@ async fn send(
 async fn search(cluster: Arc<Cluster>, mut admin: Admin, mut turns: Vec<Turn>) -> Result<Done> {
     let failures = || turns.iter().map(|turn| turn.failures);
     sleep(LONGEST_PAUSE.min(FIRST_PAUSE * (1 << failures().min().unwrap_or(0).min(16)))).await;
-    if failures().any(|count| count > 1) {
+    if failures().any(|count| count != 1) {
         admin.hang_up();
     }
     let mut topics: Vec<_> = turns.iter().map(|turn| &*turn.queue.topic).collect();
@@ -235,7 +257,7 @@ async fn search(cluster: Arc<Cluster>, mut admin: Admin, mut turns: Vec<Turn>) -
         let leader =
             |leaders: &Vec<_>| leaders.get(partition as usize).cloned().flatten().ok_or(Code::LEADER_NOT_AVAILABLE);
         match metadata.as_ref().map(|metadata| metadata.topic(topic).and_then(leader)) {
-            Some(Ok(leader)) => turn.route.leader = Some(leader),
+            Some(Ok(leader)) => (turn.route.leader, turn.route.found) = (Some(leader), Instant::now()),
             Some(Err(code)) if !code.is_transient() => return Err(refusal(code, topic, None)),
             Some(Err(code)) => {
                 trouble.get_or_insert_with(|| format!("cannot write to the topic {topic}: {code}"));

@@ -10,8 +10,8 @@ use tokio::time::{Instant, timeout};
 
 use crate::feed::Shared;
 use crate::feed::progress::Piece;
+use crate::feed::wire::PIECE_BYTES;
 
-const BATCH_BYTES: usize = 1 << 20;
 /// A consumer that takes longer is named as the blocker.
 const SLOW_CONSUMER: Duration = Duration::from_millis(200);
 
@@ -73,7 +73,7 @@ impl Delivery {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.bytes >= BATCH_BYTES
+        self.bytes >= PIECE_BYTES
     }
 
     pub(super) async fn flush(&mut self) {
