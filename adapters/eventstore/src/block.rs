@@ -4,6 +4,9 @@
 //! block  records | offset of each: u32 | count: u32
 //! ```
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
 use bytes::{BufMut, Bytes};
 use tiderace_common::prefetch;
 
@@ -11,6 +14,9 @@ use crate::record::{Record, length_at};
 
 /// The header and the sort key of a row with an integer handle.
 const USUAL_HEAD: usize = 56;
+
+/// The index at which a block was last left, and so most likely where its next page starts.
+pub(crate) type Bookmark = Arc<AtomicUsize>;
 
 /// The offsets are in the order of the sort keys, with no key twice. The records may lie in any order.
 #[derive(Clone, Default)]
@@ -60,6 +66,13 @@ impl Block {
         (0..self.count).map(|index| self.record(index))
     }
 
+    /// The index of the first record that sorts after `key`, if that is `guess`.
+    pub(crate) fn confirm(&self, guess: usize, key: &[u8]) -> Option<usize> {
+        let is_after = |index| self.record(index).sort_key() > key;
+        (guess <= self.count && (guess == 0 || !is_after(guess - 1)) && (guess == self.count || is_after(guess)))
+            .then_some(guess)
+    }
+
     /// The index of the first record that sorts after `key`.
     pub(crate) fn first_after(&self, key: &[u8]) -> usize {
         let (mut low, mut high) = (0, self.count);
@@ -84,4 +97,22 @@ pub(crate) fn finish(buffer: &mut Vec<u8>, start: usize) {
         count += 1;
     }
     buffer.put_u32(count);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::pack_entry;
+
+    #[test]
+    fn only_the_right_guess_is_confirmed() {
+        let mut buffer = Vec::new();
+        [1, 3, 5].into_iter().for_each(|key| pack_entry(&mut buffer, &[key], &[]));
+        finish(&mut buffer, 0);
+        let block = Block::new(buffer.into());
+        for (key, expected) in (0..).zip([0, 1, 1, 2, 2, 3, 3]) {
+            let confirmed: Vec<_> = (0..5).filter_map(|guess| block.confirm(guess, &[key])).collect();
+            assert_eq!((confirmed, block.first_after(&[key])), (vec![expected], expected));
+        }
+    }
 }

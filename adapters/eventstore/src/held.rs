@@ -2,7 +2,7 @@
 
 use tiderace_common::{RawChange, SubscriptionId, Ts, prefetch};
 
-use crate::block::Block;
+use crate::block::{Block, Bookmark};
 use crate::record::{self, Commits, Record};
 
 /// What the allocator and the reference count add to a buffer.
@@ -13,6 +13,8 @@ const SMALL_RUN: usize = 4 << 10;
 const SMALL_CHUNK: usize = 8 << 10;
 /// A chunk of this size filled quickly, so it is sorted at once, while the processor's cache still has it.
 const HOT_CHUNK: usize = 64 << 10;
+/// In records.
+const LONG_RUN: usize = 128;
 /// The size of one offset in a block.
 const OFFSET: usize = 4;
 
@@ -43,6 +45,8 @@ struct Chunk {
 pub(crate) struct Run {
     pub(crate) block: Block,
     pub(crate) commits: Commits,
+    /// Only for a run that is long to search.
+    pub(crate) bookmark: Option<Bookmark>,
     /// Whether the spill under way has a copy.
     spilling: bool,
     memory: usize,
@@ -64,7 +68,8 @@ impl Chunk {
         let offsets: Vec<_> = records.into_iter().map(offset).collect();
         self.bytes.reserve_exact(OFFSET * (offsets.len() + 1));
         let memory = self.memory();
-        Some(Run { block: Block::in_place(self.bytes, &offsets), commits, spilling: false, memory })
+        let bookmark = (offsets.len() >= LONG_RUN).then(Bookmark::default);
+        Some(Run { block: Block::in_place(self.bytes, &offsets), commits, bookmark, spilling: false, memory })
     }
 }
 

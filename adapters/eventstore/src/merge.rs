@@ -5,11 +5,12 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use tiderace_common::Ts;
 
-use crate::block::Block;
+use crate::block::{Block, Bookmark};
 use crate::disk::DiskError;
 use crate::held::Run;
 use crate::record::Record;
@@ -105,16 +106,17 @@ impl<'a> Merge<'a> {
     }
 
     fn open(&mut self, source: Source) -> Result<(), DiskError> {
-        let (block, rest) = match source {
-            Source::Memory(run) => (run.block, None),
+        let (block, bookmark, rest) = match source {
+            Source::Memory(run) => (run.block, run.bookmark, None),
             Source::Disk(segment) => {
                 let Shared { sizes, budget, .. } = self.shared;
                 let mut reader = BlockReader::seek(segment, &self.position, sizes.read, budget)?;
-                (reader.next_block()?.unwrap_or_default(), Some(reader))
+                (reader.next_block()?.unwrap_or_default(), None, Some(reader))
             }
         };
-        let index = block.first_after(&self.position);
-        let mut cursor = Box::new(Cursor { block, index, key: 0..0, rest });
+        let marked = bookmark.as_ref().and_then(|bookmark| block.confirm(bookmark.load(Relaxed), &self.position));
+        let index = marked.unwrap_or_else(|| block.first_after(&self.position));
+        let mut cursor = Box::new(Cursor { block, index, bookmark, fetched: index + 1, key: 0..0, lead: 0, rest });
         if cursor.settle()? {
             self.cursors.push(cursor);
         }
@@ -126,8 +128,13 @@ impl<'a> Merge<'a> {
 struct Cursor {
     block: Block,
     index: usize,
+    bookmark: Option<Bookmark>,
+    /// The records below this index are in the processor's cache.
+    fetched: usize,
     /// Where the current sort key lies in the block, since it is compared many times.
     key: Range<usize>,
+    /// Its start, which mostly decides.
+    lead: u128,
     rest: Option<BlockReader>,
 }
 
@@ -145,21 +152,30 @@ impl Cursor {
         if self.index == self.block.len() {
             let Some(rest) = &mut self.rest else { return Ok(false) };
             let Some(block) = rest.next_block()? else { return Ok(false) };
-            (self.block, self.index) = (block, 0);
+            (self.block, self.index, self.fetched) = (block, 0, 0);
         }
-        if self.index % PREFETCHED == 1 {
+        if self.index == self.fetched {
             self.block.prefetch(self.index, PREFETCHED);
+            self.fetched += PREFETCHED;
         }
-        let key = self.record().sort_key();
+        let record = self.block.record(self.index);
+        let key = record.sort_key();
+        self.lead = record.lead();
         let start = key.as_ptr().addr() - self.block.bytes().as_ptr().addr();
         self.key = start..start + key.len();
         Ok(true)
     }
 }
 
+impl Drop for Cursor {
+    fn drop(&mut self) {
+        self.bookmark.iter().for_each(|bookmark| bookmark.store(self.index, Relaxed));
+    }
+}
+
 impl Ord for Cursor {
     fn cmp(&self, other: &Self) -> Ordering {
-        other.key().cmp(self.key())
+        other.lead.cmp(&self.lead).then_with(|| other.key().cmp(self.key()))
     }
 }
 

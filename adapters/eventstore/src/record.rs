@@ -57,6 +57,11 @@ impl<'a> Record<'a> {
         Ts((&self.0[HEADER + 8..]).get_u64())
     }
 
+    /// The subscription and the commit ts, which order most pairs of records without a look at the rest of their keys.
+    pub(crate) fn lead(self) -> u128 {
+        (&self.0[HEADER..]).get_u128()
+    }
+
     /// The change, as slices of the `buffer` that the record lies in.
     pub(crate) fn unpack(self, buffer: &Bytes) -> RawChange {
         RawChange {
@@ -73,8 +78,8 @@ impl<'a> Record<'a> {
 pub(crate) fn sort_above(records: &mut Vec<Record<'_>>, floor: Ts) {
     records.retain(|record| record.commit_ts() > floor);
     // The stable sort makes use of the ordered stretches that a feed mostly consists of.
-    records.sort_by_key(|record| record.sort_key());
-    records.dedup_by_key(|record| record.sort_key());
+    records.sort_by(|one, other| one.lead().cmp(&other.lead()).then_with(|| one.sort_key().cmp(other.sort_key())));
+    records.dedup_by(|one, other| one.lead() == other.lead() && one.sort_key() == other.sort_key());
 }
 
 pub(crate) fn length_at(bytes: &[u8], at: usize) -> usize {

@@ -69,7 +69,10 @@ impl<'a> Stage<'a> {
         // One thread is its cheapest form, since nothing then has to be woken.
         command.args(["--pd", &self.pd_url]).env("TOKIO_WORKER_THREADS", "1");
         // The options that make the same allocator faster in `cdc`.
-        command.env("_RJEM_MALLOC_CONF", "thp:always,narenas:1,bin_shards:1-14336:2,lg_extent_max_active_fit:20");
+        command.env(
+            "_RJEM_MALLOC_CONF",
+            "thp:always,narenas:1,bin_shards:1-14336:2,lg_extent_max_active_fit:20,oversize_threshold:0",
+        );
         let mut client = Talker::spawn("bare", command, self.dir.path())?;
         client.hear("subscribed").await?;
         Ok(client)

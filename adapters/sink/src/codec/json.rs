@@ -95,9 +95,9 @@ fn is_plain(text: &[u8]) -> bool {
     let is_special = |byte: u8| {
         ((byte as i8) < 0x20) | (byte == b'"') | (byte == b'&') | (byte == b'<') | (byte == b'>') | (byte == b'\\')
     };
-    let Some(last) = text.last_chunk::<16>() else { return !text.iter().copied().any(is_special) };
-    let is_clean = |block: &[u8; 16]| block.iter().fold(0, |found, &byte| found | u8::from(is_special(byte))) == 0;
-    text.as_chunks().0.iter().all(is_clean) && is_clean(last)
+    let has_special = |block: &[u8]| block.iter().fold(false, |found, &byte| found | is_special(byte));
+    let Some(last) = text.last_chunk::<32>() else { return !has_special(text) };
+    !(text.as_chunks::<32>().0.iter().any(|block| has_special(block)) || has_special(last))
 }
 
 #[inline]
