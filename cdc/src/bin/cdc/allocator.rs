@@ -13,3 +13,27 @@ static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 #[unsafe(export_name = "_rjem_malloc_conf")]
 static OPTIONS: &[u8; 110] =
     b"thp:always,narenas:1,bin_shards:1-14336:2,lg_extent_max_active_fit:20,oversize_threshold:0,dirty_decay_ms:500\0";
+
+/// Goes over to small pages until there are many tables, since few gain nothing from huge ones. A huge page is cut
+/// from memory that has long been free, and a virtual machine may have to ask its host for that first.
+#[cfg(target_os = "linux")]
+pub(crate) fn fit_pages_to(run: &tiderace::Run) {
+    use std::time::Duration;
+
+    use rustix::thread::{disable_transparent_huge_pages, transparent_huge_pages_are_disabled};
+
+    const MANY_TABLES: usize = 256;
+
+    // An operator's choice stays.
+    if transparent_huge_pages_are_disabled() != Ok(false) || disable_transparent_huge_pages(true).is_err() {
+        return;
+    }
+    let (statuses, mut pause) = (run.monitor(), Duration::from_millis(5));
+    tokio::spawn(async move {
+        while statuses().iter().map(|status| status.tables).sum::<usize>() < MANY_TABLES {
+            tokio::time::sleep(pause).await;
+            pause = Duration::from_secs(10).min(pause * 2);
+        }
+        disable_transparent_huge_pages(false)
+    });
+}

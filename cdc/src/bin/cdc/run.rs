@@ -68,6 +68,8 @@ pub(crate) async fn run(args: Args, display: &Display, stop: CancellationToken) 
     options.checkpoint_interval = args.checkpoint_interval;
 
     if let Some(run) = Run::start(options, stop.cancelled()).await? {
+        #[cfg(target_os = "linux")]
+        crate::allocator::fit_pages_to(&run);
         display.follow(run, stop.cancelled()).await?;
     }
     Ok(())

@@ -1,7 +1,6 @@
 //! Record batches, in Kafka's format version 2.
 
 use std::io::{self, Write};
-use std::iter::once;
 use std::sync::Arc;
 
 use bytes::BufMut;
@@ -128,17 +127,25 @@ impl Batch {
         self.bytes.len()
     }
 
-    /// What is sent, from the byte `start` of the header on.
-    pub(super) fn parts(&self, start: usize) -> impl Iterator<Item = &[u8]> {
-        self.stretches(start).flat_map(|(own, ending)| once(own).chain(ending.map(|ending| &*ending.bytes)))
+    /// Appends what is sent, from the byte `start` of the header on.
+    pub(super) fn parts<'a>(&'a self, start: usize, out: &mut Vec<&'a [u8]>) {
+        out.reserve(2 * self.endings.iter().map(|(_, places)| places.len()).sum::<usize>() + 1);
+        let rest = self.each_stretch(start, |own, ending| out.extend([own, &ending.bytes]));
+        out.push(rest);
     }
 
-    /// Its own bytes, cut wherever an ending belongs.
-    fn stretches(&self, mut start: usize) -> impl Iterator<Item = (&[u8], Option<&Ending>)> {
-        let cuts =
-            self.endings.iter().flat_map(|(ending, places)| places.iter().map(|place| (*place, Some(&**ending))));
-        let stretch = move |(end, ending)| (&self.bytes[std::mem::replace(&mut start, end)..end], ending);
-        cuts.chain([(self.bytes.len(), None)]).map(stretch)
+    /// Shows `visit` each ending with the bytes before it, and returns those after the last.
+    fn each_stretch<'a>(&'a self, mut start: usize, mut visit: impl FnMut(&'a [u8], &'a Ending)) -> &'a [u8] {
+        for (ending, places) in &self.endings {
+            places.iter().for_each(|&place| visit(&self.bytes[std::mem::replace(&mut start, place)..place], ending));
+        }
+        &self.bytes[start..]
+    }
+
+    fn joined(&self, start: usize) -> Vec<u8> {
+        let mut parts = Vec::new();
+        self.parts(start, &mut parts);
+        parts.concat()
     }
 
     pub(super) fn push(&mut self, record: Record<'_>, receipt: &Arc<Receipt>) {
@@ -180,7 +187,7 @@ impl Batch {
     /// Leaves it as it is if it would not shrink, so that what fitted its topic still does.
     pub(super) fn compress(&mut self, codec: BatchCodec) -> io::Result<()> {
         let mut compressed = vec![0; HEADER];
-        codec.compress(&self.parts(HEADER).collect::<Vec<_>>().concat(), &mut compressed)?;
+        codec.compress(&self.joined(HEADER), &mut compressed)?;
         if compressed.len() < self.size {
             (self.size, self.bytes, self.endings, self.codec) = (compressed.len(), compressed, Vec::new(), Some(codec));
         }
@@ -206,10 +213,11 @@ impl Batch {
         header.put_i32(number);
         header.put_i32(self.records);
         let mut checksum = Checksum::new();
-        for (own, ending) in self.stretches(CHECKSUM.end) {
+        let rest = self.each_stretch(CHECKSUM.end, |own, ending| {
             checksum.add(own);
-            ending.inspect(|ending| checksum.add_ending(ending));
-        }
+            checksum.add_ending(ending);
+        });
+        checksum.add(rest);
         self.bytes[CHECKSUM].copy_from_slice(&checksum.finish().to_be_bytes());
     }
 
@@ -230,7 +238,7 @@ mod tests {
     const TINY: Record<'_> = Record { key: b"k", value: b"v", ending: None };
 
     fn sent(batch: &Batch) -> Vec<u8> {
-        batch.parts(0).collect::<Vec<_>>().concat()
+        batch.joined(0)
     }
 
     #[test]

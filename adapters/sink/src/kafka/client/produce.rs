@@ -1,7 +1,6 @@
 //! One request with batches, and what its answer means for each.
 
 use std::io;
-use std::iter::once;
 use std::time::Duration;
 
 use bytes::BufMut;
@@ -41,9 +40,12 @@ pub(super) async fn produce(link: &mut Link, turns: &[Turn], acks: i16, wait: Du
             cuts.push(frame.len());
         }
     }
-    let parts =
-        cuts.windows(2).zip(turns).flat_map(|(cut, turn)| once(&frame[cut[0]..cut[1]]).chain(turn.batch.parts(0)));
-    let answer = link.call(Api::PRODUCE, &parts.collect::<Vec<_>>(), |answer| read(answer, turns)).await?;
+    let mut parts = Vec::new();
+    for (cut, turn) in cuts.windows(2).zip(turns) {
+        parts.push(&frame[cut[0]..cut[1]]);
+        turn.batch.parts(0, &mut parts);
+    }
+    let answer = link.call(Api::PRODUCE, &parts, |answer| read(answer, turns)).await?;
     // Before version 6, the answer itself has been held back.
     Ok(if link.version(Api::PRODUCE) < Some(6) { Answer { throttle: Duration::ZERO, ..answer } } else { answer })
 }
