@@ -13,6 +13,9 @@ use crate::SinkSettings;
 use crate::blackhole::Blackhole;
 use crate::uri::{self, Params};
 
+#[cfg(feature = "kafka")]
+const KAFKA_ROWS_PER_CORE: usize = 4 << 20;
+
 /// A checked sink URI with its settings. `Display` and `Debug` show the URI with its secrets masked.
 #[derive(Clone)]
 pub struct SinkConfig {
@@ -133,7 +136,7 @@ impl SinkConfig {
         match &self.kind {
             // It sends rows as they come, so those that wait would only leave the cache and take fresh pages.
             #[cfg(feature = "kafka")]
-            Kind::Kafka(_) => std::thread::available_parallelism().map_or(1, usize::from).max(2) * (4 << 20),
+            Kind::Kafka(_) => std::thread::available_parallelism().map_or(1, usize::from).max(2) * KAFKA_ROWS_PER_CORE,
             _ => usize::MAX,
         }
     }

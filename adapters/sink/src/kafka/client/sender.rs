@@ -269,3 +269,57 @@ async fn search(cluster: Arc<Cluster>, mut admin: Admin, mut turns: Vec<Turn>) -
     trouble.inspect(|trouble| cluster.health.note(trouble, false));
     Ok(Done::Searched(admin, turns))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kafka::client::tests::cluster;
+    use crate::kafka::client::{Queue, Receipt, Record};
+
+    fn broker() -> Address {
+        Address { host: "127.0.0.1".into(), port: 1 }
+    }
+
+    fn claim(partition: u32, bytes: usize) -> Claim {
+        let record = Record { key: &[], value: &vec![7; bytes], ending: None };
+        Queue::new("t".into(), partition, Some(broker()), None, 1000).push(record, &Receipt::new(None)).unwrap()
+    }
+
+    fn requests(mut lane: Lane) -> Vec<Vec<u32>> {
+        let next = || Some(lane.next_request()).filter(|turns| !turns.is_empty());
+        std::iter::from_fn(next).map(|turns| turns.iter().map(|turn| turn.queue.partition).collect()).collect()
+    }
+
+    #[test]
+    fn request_has_each_partition_once_and_shrinks_after_a_failure() {
+        let lane = |partitions: &[u32], bytes| Lane {
+            claims: partitions.iter().map(|partition| claim(*partition, bytes)).collect(),
+            ..Lane::default()
+        };
+        assert_eq!(requests(lane(&[2, 1, 2, 3], 10)), [[1, 2], [2, 3]]);
+        assert_eq!(requests(lane(&[1, 2, 3, 4], 2_000_000)), [[1, 2], [3, 4]]);
+        assert_eq!(requests(lane(&[1, 2], 5_000_000)), [[1], [2]]);
+        let mut retried = lane(&[1, 2], 600_000);
+        retried.turns.extend(claim(0, 600_000).take().map(|turn| Turn { failures: 1, ..turn }));
+        assert_eq!(requests(retried), [vec![0], vec![1, 2]]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn leader_is_looked_up_after_its_failure_and_when_it_may_be_stale() {
+        for (query, has_failed, is_old, is_lost) in [
+            ("", false, true, false),
+            ("", true, false, true),
+            ("required-acks=1", false, false, false),
+            ("required-acks=1", false, true, true),
+        ] {
+            let (config, cluster) = cluster("127.0.0.1", query);
+            let (mut sender, resting) = (Sender::new(cluster, config.producing), claim(0, 1));
+            sleep(if is_old { LEADER_AGE * 2 } else { FIRST_PAUSE }).await;
+            if has_failed {
+                sender.settle(Done::Sent(broker(), Vec::new(), None)).unwrap();
+            }
+            sender.admit(resting);
+            assert_eq!((sender.lost.len(), sender.lanes.len()), (is_lost.into(), (!is_lost).into()), "{query}");
+        }
+    }
+}

@@ -23,7 +23,7 @@ const LIMIT: Duration = Duration::from_secs(60);
 const BATCH_BYTES: usize = 300;
 const BROKERS: i32 = 3;
 
-fn cluster(brokers: &str, query: &str) -> (KafkaConfig, Arc<Cluster>) {
+pub(super) fn cluster(brokers: &str, query: &str) -> (KafkaConfig, Arc<Cluster>) {
     let url = format!("kafka://brokers/t?protocol=simple&{query}").parse().unwrap();
     let (settings, atomicity) = (crate::SinkSettings::default(), tiderace_common::Atomicity::None);
     let config = KafkaConfig::parse(&url, brokers, &mut Params::new(&url), &settings, atomicity).unwrap();
@@ -168,6 +168,19 @@ async fn batch_that_is_not_answered_fails_those_behind_it() {
     let (_first, last) = (rig.push(0..100), rig.push(100..101));
     let error = rig.producer.stored(&last).await.unwrap_err();
     assert!(error.is_retryable() && error.to_string().contains("acknowledged nothing for 120s"), "{error}");
+}
+
+#[tokio::test]
+async fn oldest_broker_takes_all_but_zstd() {
+    for (codec, is_taken) in [("lz4", true), ("zstd", false)] {
+        let rig = Rig::new(&format!("compression={codec}")).await;
+        rig.brokers.apiversion(RDKafkaApiKey::Produce, Some(0), Some(5)).unwrap();
+        match rig.write(0..30).await {
+            Ok(()) => assert!(is_taken),
+            Err(error) => assert!(!is_taken && error.to_string().contains("zstd needs Kafka 2.1"), "{error}"),
+        }
+        rig.expect_numbers_below(if is_taken { 30 } else { 0 });
+    }
 }
 
 #[tokio::test]
