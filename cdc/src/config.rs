@@ -111,6 +111,10 @@ impl ChangefeedConfig {
         Ok(changefeed)
     }
 
+    pub(crate) fn sets_memory_quota(&self) -> bool {
+        self.memory_quota > 0
+    }
+
     fn events(&self) -> Result<EventFilter> {
         event_filter(&self.filter.event_filters, &self.filter.ignore_txn_start_ts, self.case_sensitive)
     }

@@ -83,7 +83,8 @@ impl RunOptions {
             let mut changefeed = self.config.changefeed(name)?;
             (changefeed.atomicity, changefeed.target_ts) = (sink.atomicity(), self.target_ts);
             (changefeed.split_updates, changefeed.time_zone) = (sink.splits_updates(), self.time_zone.clone());
-            changefeed.memory_quota = changefeed.memory_quota.min(share).min(sink.useful_memory());
+            let useful = if self.config.sets_memory_quota() { usize::MAX } else { sink.useful_memory() };
+            changefeed.memory_quota = changefeed.memory_quota.min(share).min(useful);
             Ok((changefeed, sink))
         };
         plan::names(sinks.iter().map(SinkConfig::destination))?.into_iter().zip(sinks).map(changefeed).collect()
@@ -252,5 +253,25 @@ async fn keep(hold: &GcHold, feeds: &[Arc<Feed>]) -> Result<()> {
 async fn release(hold: &GcHold) {
     if let Err(error) = hold.release().await {
         tracing::warn!(%error, "the GC safe point stays in PD until it expires");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kafka_gets_a_small_quota_unless_it_is_set_or_rows_are_uploaded() {
+        let quota = |uri: &str, settings| {
+            let mut options = RunOptions::new(Vec::new(), vec![uri.to_owned()], PathBuf::new());
+            (options.config, options.memory_budget) = (toml::from_str(settings).unwrap(), 1 << 40);
+            options.changefeeds().unwrap()[0].0.memory_quota >> 20
+        };
+        let (kafka, cores) = ("kafka://k/t?protocol=simple", std::thread::available_parallelism().unwrap().get());
+        let claims = "[sink.kafka-config.large-message-handle]\nlarge-message-handle-option = 'claim-check'\n\
+                      claim-check-storage-uri = 'file:///claims'";
+        assert_eq!(quota(kafka, ""), (4 * cores).clamp(8, 1024));
+        assert_eq!(quota(kafka, "memory-quota = 2147483648"), 2048);
+        assert_eq!([quota(kafka, claims), quota("blackhole://", "")], [1024; 2]);
     }
 }

@@ -136,7 +136,9 @@ impl SinkConfig {
         match &self.kind {
             // It sends rows as they come, so those that wait would only leave the cache and take fresh pages.
             #[cfg(feature = "kafka")]
-            Kind::Kafka(_) => std::thread::available_parallelism().map_or(1, usize::from).max(2) * KAFKA_ROWS_PER_CORE,
+            Kind::Kafka(config) if !config.stores_claims() => {
+                std::thread::available_parallelism().map_or(1, usize::from).max(2) * KAFKA_ROWS_PER_CORE
+            }
             _ => usize::MAX,
         }
     }
@@ -252,6 +254,7 @@ mod tests {
             "kafka://root:12/hunter2@a/t?protocol=simple",
             "kafka://a:1,b:2/t?protocol=simple&sasl-mechanism=plain&sasl-user=me@x&sasl-password=a@hunter2",
             "kafka://a/t?protocol=simple&sasl-mechanism=plain&sasl-user=me&sasl-password=a#hunter2",
+            "kafka://a/t?protocol=simple&cert=/c.pem&key=-----BEGIN+PRIVATE+KEY-----%0Ahunter2==",
             "kafka://a/t?protocol=avro&schema-registry=https://me:hunter2@registry",
             "kafka://a/t?protocol=avro&schema-registry=htp:/me:hunter2@registry",
             "s3://bucket/p?protocol=csv&access-key=hunter2&secret_access_key=hunter2",

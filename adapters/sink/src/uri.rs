@@ -53,7 +53,8 @@ pub(crate) fn masked(url: &Url, brokers: Option<&str>) -> String {
         let _ = url.set_password(Some(MASK));
     }
     let mask = |pair: &str| match pair.split_once('=') {
-        Some((name, _)) if is_secret(name) => format!("{name}={MASK}"),
+        // A PEM file's content may have been given for its path.
+        Some((name, value)) if is_secret(name) || value.contains("-----") => format!("{name}={MASK}"),
         _ => pair.to_owned(),
     };
     let query = url.query().map(|query| query.split('&').map(mask).collect::<Vec<_>>().join("&"));

@@ -109,7 +109,8 @@ fn summary(messages: &[OwnedMessage]) -> Result<serde_json::Value> {
 
 fn send(mut config: ClientConfig, topic: &str, messages: &[OwnedMessage]) -> Result<()> {
     // A short queue reuses its memory, which is cheaper than touching more. The thread of librdkafka spins
-    // while a batch has lingered and cannot be sent yet, so batches go when they are full.
+    // while a batch has lingered and cannot be sent yet, so batches go when they are full. The last ones can wait out
+    // the whole linger, idly.
     config.set("enable.idempotence", "true").set("linger.ms", "10000").set("queue.buffering.max.kbytes", "16384");
     let producer: BaseProducer = config.create()?;
     for chunk in messages.chunks(MESSAGES_PER_POLL) {

@@ -110,6 +110,11 @@ impl KafkaConfig {
         self.splits_updates
     }
 
+    /// Then a few large rows can take long, and should not hold up the rest.
+    pub(crate) fn stores_claims(&self) -> bool {
+        matches!(self.overflow, Overflow::ClaimCheck { .. })
+    }
+
     pub(crate) fn check_table(&self, table: &Arc<TableSchema>) -> Result<()> {
         self.dispatch.partitioner(table, &TimeZone::UTC)?;
         self.select(table).map(drop)

@@ -5,7 +5,7 @@
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 /// Huge pages spare the walk over many tables its misses in the TLB. With one arena, whose free extents may be split
-/// for a request of any size, even the largest, what one stage frees is what the next one gets, and what nobody takes goes back within
+/// for a request of any size, what one stage frees is what the next one gets, and what nobody takes goes back within
 /// half a second. That keeps the process near its budget. The shards give small sizes more than one lock.
 // SAFETY: jemalloc reads this symbol as a pointer to a C string, which it is, and nothing else defines it strongly.
 #[cfg(target_os = "linux")]

@@ -95,7 +95,8 @@ impl Admin {
             // A broker that is starting knows of no broker, and of no topic either.
             if brokers.is_empty() {
                 self.hang_up();
-                return Err(Error::unavailable("the Kafka broker is still starting"));
+                self.cluster.health.note("a broker is still starting", false);
+                return Err(self.cluster.health.unavailable("no Kafka broker answers"));
             }
             self.cluster.learn(brokers);
         }

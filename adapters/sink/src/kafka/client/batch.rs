@@ -187,7 +187,10 @@ impl Batch {
     /// Leaves it as it is if it would not shrink, so that what fitted its topic still does.
     pub(super) fn compress(&mut self, codec: BatchCodec) -> io::Result<()> {
         let mut compressed = vec![0; HEADER];
-        codec.compress(&self.joined(HEADER), &mut compressed)?;
+        match self.endings[..] {
+            [] => codec.compress(&self.bytes[HEADER..], &mut compressed)?,
+            _ => codec.compress(&self.joined(HEADER), &mut compressed)?,
+        }
         if compressed.len() < self.size {
             (self.size, self.bytes, self.endings, self.codec) = (compressed.len(), compressed, Vec::new(), Some(codec));
         }

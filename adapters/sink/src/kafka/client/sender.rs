@@ -23,11 +23,14 @@ use crate::kafka::invalid;
 
 /// The most bytes of several batches in one request.
 const REQUEST_BYTES: usize = 4 << 20;
-/// The same once a request has gone unanswered, since Azure's Event Hubs hangs up on more than a megabyte.
+/// The same for a while after a request has gone unanswered, since Azure's Event Hubs hangs up on more than a megabyte.
 const CAREFUL_REQUEST_BYTES: usize = 1_000_000;
+const CAREFUL_TIME: Duration = Duration::from_secs(600);
 /// Without `required-acks=-1`, a leader that has been deposed and cut off goes on acknowledging. So it is looked up
 /// again after this.
 const LEADER_AGE: Duration = Duration::from_secs(300);
+/// Such a leader must not be the only one asked, so the question goes to another broker this often.
+const SOURCE_AGE: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
@@ -38,10 +41,12 @@ pub(super) struct Sender {
     lanes: FxHashMap<Address, Lane>,
     /// When each broker last failed, unless it has answered since. Its partitions do not each find that out anew.
     failed: FxHashMap<Address, Instant>,
+    careful_until: Instant,
     /// Turns without a leader.
     lost: Vec<Turn>,
     /// `None` while it looks for leaders.
     admin: Option<Admin>,
+    admin_since: Instant,
     tasks: JoinSet<Result<Done>>,
 }
 
@@ -65,7 +70,17 @@ impl Sender {
     pub(super) fn new(cluster: Arc<Cluster>, options: Producing) -> Self {
         let admin = Some(Admin::new(cluster.clone()));
         let (lanes, failed, lost, tasks) = Default::default();
-        Self { cluster, options, lanes, failed, lost, admin, tasks }
+        Self {
+            cluster,
+            options,
+            lanes,
+            failed,
+            careful_until: Instant::now(),
+            lost,
+            admin,
+            admin_since: Instant::now(),
+            tasks,
+        }
     }
 
     pub(super) async fn run(mut self, inbox: Arc<Inbox>) {
@@ -120,6 +135,7 @@ impl Sender {
             Done::Sent(address, turns, None) => {
                 let lane = self.lanes.remove(&address).unwrap_or_default();
                 self.failed.insert(address, Instant::now());
+                self.careful_until = Instant::now() + CAREFUL_TIME;
                 for mut turn in
                     turns.into_iter().chain(lane.turns).chain(lane.claims.into_iter().filter_map(Claim::take))
                 {
@@ -140,10 +156,15 @@ impl Sender {
         Ok(())
     }
 
+    fn request_bytes(&self) -> usize {
+        if Instant::now() < self.careful_until { CAREFUL_REQUEST_BYTES } else { REQUEST_BYTES }
+    }
+
     fn start_work(&mut self) {
-        let Self { cluster, options, lanes, lost, admin, tasks, .. } = self;
+        let limit = self.request_bytes();
+        let Self { cluster, options, lanes, lost, admin, admin_since, tasks, .. } = self;
         lanes.retain(|address, lane| {
-            let turns = if lane.is_busy { Vec::new() } else { lane.next_request() };
+            let turns = if lane.is_busy { Vec::new() } else { lane.next_request(limit) };
             if let Some(deadline) = Deadline::of(&turns, options) {
                 lane.is_busy = true;
                 let (link, not_before) = (lane.link.take(), lane.throttled_until);
@@ -153,8 +174,12 @@ impl Sender {
             lane.is_busy || lane.link.as_ref().is_some_and(Link::is_fresh)
         });
         if let Some(deadline) = Deadline::of(lost, options)
-            && let Some(admin) = admin.take()
+            && let Some(mut admin) = admin.take()
         {
+            if admin_since.elapsed() > SOURCE_AGE || lost.iter().any(|turn| turn.failures > 1) {
+                admin.hang_up();
+                *admin_since = Instant::now();
+            }
             tasks.spawn(deadline.hold(cluster.clone(), search(cluster.clone(), admin, std::mem::take(lost))));
         }
     }
@@ -168,15 +193,12 @@ impl Drop for Sender {
 }
 
 impl Lane {
-    fn next_request(&mut self) -> Vec<Turn> {
-        let (mut request, mut bytes, mut limit) = (Vec::new(), 0, REQUEST_BYTES);
+    fn next_request(&mut self, limit: usize) -> Vec<Turn> {
+        let (mut request, mut bytes) = (Vec::new(), 0);
         // A topic that was forgotten and has come back can have two queues for one partition.
         let mut places = FxHashSet::default();
         while let Some(turn) = self.next_turn() {
             bytes += size(&turn);
-            if turn.failures > 0 {
-                limit = CAREFUL_REQUEST_BYTES;
-            }
             if !request.is_empty() && bytes > limit || !places.insert((turn.queue.topic.clone(), turn.queue.partition))
             {
                 self.turns.push_front(turn);
@@ -242,11 +264,8 @@ async fn send(
 
 /// Asks once for the leaders of `turns`, after a pause that grows with their failures.
 async fn search(cluster: Arc<Cluster>, mut admin: Admin, mut turns: Vec<Turn>) -> Result<Done> {
-    let failures = || turns.iter().map(|turn| turn.failures);
-    sleep(LONGEST_PAUSE.min(FIRST_PAUSE * (1 << failures().min().unwrap_or(0).min(16)))).await;
-    if failures().any(|count| count != 1) {
-        admin.hang_up();
-    }
+    let failures = turns.iter().map(|turn| turn.failures).min().unwrap_or(0);
+    sleep(LONGEST_PAUSE.min(FIRST_PAUSE * (1 << failures.min(16)))).await;
     let mut topics: Vec<_> = turns.iter().map(|turn| &*turn.queue.topic).collect();
     topics.sort_unstable();
     topics.dedup();
@@ -286,12 +305,12 @@ mod tests {
     }
 
     fn requests(mut lane: Lane) -> Vec<Vec<u32>> {
-        let next = || Some(lane.next_request()).filter(|turns| !turns.is_empty());
+        let next = || Some(lane.next_request(REQUEST_BYTES)).filter(|turns| !turns.is_empty());
         std::iter::from_fn(next).map(|turns| turns.iter().map(|turn| turn.queue.partition).collect()).collect()
     }
 
     #[test]
-    fn request_has_each_partition_once_and_shrinks_after_a_failure() {
+    fn request_has_each_partition_once_and_is_bounded() {
         let lane = |partitions: &[u32], bytes| Lane {
             claims: partitions.iter().map(|partition| claim(*partition, bytes)).collect(),
             ..Lane::default()
@@ -299,9 +318,18 @@ mod tests {
         assert_eq!(requests(lane(&[2, 1, 2, 3], 10)), [[1, 2], [2, 3]]);
         assert_eq!(requests(lane(&[1, 2, 3, 4], 2_000_000)), [[1, 2], [3, 4]]);
         assert_eq!(requests(lane(&[1, 2], 5_000_000)), [[1], [2]]);
-        let mut retried = lane(&[1, 2], 600_000);
-        retried.turns.extend(claim(0, 600_000).take().map(|turn| Turn { failures: 1, ..turn }));
-        assert_eq!(requests(retried), [vec![0], vec![1, 2]]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn requests_stay_small_for_a_while_after_one_went_unanswered() {
+        let (config, cluster) = cluster("127.0.0.1", "");
+        let mut sender = Sender::new(cluster, config.producing);
+        assert_eq!(sender.request_bytes(), REQUEST_BYTES);
+        sender.settle(Done::Sent(broker(), Vec::new(), None)).unwrap();
+        for expected in [CAREFUL_REQUEST_BYTES, REQUEST_BYTES] {
+            sleep(CAREFUL_TIME * 2 / 3).await;
+            assert_eq!(sender.request_bytes(), expected);
+        }
     }
 
     #[tokio::test(start_paused = true)]

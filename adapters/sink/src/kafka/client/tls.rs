@@ -95,7 +95,7 @@ impl ServerCertVerifier for Trust {
         let Self::Roots(chains, roots) = self else { return Ok(ServerCertVerified::assertion()) };
         match chains.verify_server_cert(leaf, chain, name, ocsp, now) {
             // What `openssl req -x509` makes is marked as an authority, which rustls refuses in a server once it has
-            // checked the dates. TiCDC takes it.
+            // checked the dates, and before the key's usage. TiCDC takes it.
             Err(rustls::Error::InvalidCertificate(CertificateError::Other(_))) if roots.contains(leaf) => {
                 verify_server_name(&ParsedCertificate::try_from(leaf)?, name).map(|()| ServerCertVerified::assertion())
             }
