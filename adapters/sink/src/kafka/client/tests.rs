@@ -171,10 +171,10 @@ async fn batch_that_is_not_answered_fails_those_behind_it() {
 }
 
 #[tokio::test]
-async fn oldest_broker_takes_all_but_zstd() {
+async fn broker_before_2_1_takes_all_but_zstd() {
     for (codec, is_taken) in [("lz4", true), ("zstd", false)] {
         let rig = Rig::new(&format!("compression={codec}")).await;
-        rig.brokers.apiversion(RDKafkaApiKey::Produce, Some(0), Some(5)).unwrap();
+        rig.brokers.apiversion(RDKafkaApiKey::Produce, Some(0), Some(6)).unwrap();
         match rig.write(0..30).await {
             Ok(()) => assert!(is_taken),
             Err(error) => assert!(!is_taken && error.to_string().contains("zstd needs Kafka 2.1"), "{error}"),
