@@ -14,7 +14,7 @@ use crate::blackhole::Blackhole;
 use crate::uri::{self, Params};
 
 #[cfg(feature = "kafka")]
-const KAFKA_ROWS_PER_CORE: usize = 4 << 20;
+const KAFKA_ROW_BYTES_PER_CORE: usize = 4 << 20;
 
 /// A checked sink URI with its settings. `Display` and `Debug` show the URI with its secrets masked.
 #[derive(Clone)]
@@ -137,7 +137,7 @@ impl SinkConfig {
             // It sends rows as they come, so those that wait would only leave the cache and take fresh pages.
             #[cfg(feature = "kafka")]
             Kind::Kafka(config) if !config.stores_claims() => {
-                std::thread::available_parallelism().map_or(1, usize::from).max(2) * KAFKA_ROWS_PER_CORE
+                std::thread::available_parallelism().map_or(1, usize::from).max(2) * KAFKA_ROW_BYTES_PER_CORE
             }
             _ => usize::MAX,
         }

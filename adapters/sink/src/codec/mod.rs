@@ -84,7 +84,7 @@ pub trait RowEncoder: Send + Sync {
     /// The caller adds the table, key and ts to an error.
     fn row(&self, change: RowChange<'_>, form: Form<'_>, now_ms: i64, out: &mut Message) -> Result<()>;
 
-    /// What the value of every row ends with, if that is long enough to be worth sending from one place.
+    /// What the value of every row ends with, which a sink can then send from one place.
     fn ending(&self) -> Option<Arc<[u8]>> {
         None
     }

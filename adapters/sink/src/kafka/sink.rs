@@ -24,6 +24,8 @@ use crate::SinkContext;
 use crate::codec::{Codec, Message, Protocol, RowEncoder, open};
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
+/// A shorter one is copied into each record, rather than sent as a piece of its own.
+const SHORTEST_ENDING: usize = 256;
 
 struct KafkaSink {
     config: Arc<KafkaConfig>,
@@ -107,7 +109,8 @@ impl KafkaSink {
         if let Some(live) = &self.live {
             live.lock().add(schema.source_name(), &topic.name);
         }
-        let ending = encoder.ending().filter(|_| self.config.compression.is_off()).map(Ending::new);
+        let is_shared = |ending: &Arc<[u8]>| ending.len() >= SHORTEST_ENDING && self.config.compression.is_off();
+        let ending = encoder.ending().filter(is_shared).map(Ending::new);
         let table = Arc::new(Table { schema: schema.clone(), encoder, ending, topic, partitioner, bootstrap });
         self.tables.lock().insert(table.clone());
         Ok(table)

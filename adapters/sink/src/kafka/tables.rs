@@ -21,7 +21,7 @@ const ENTRY_BYTES: usize = 256;
 pub(super) struct Table {
     pub(super) schema: Arc<TableSchema>,
     pub(super) encoder: Arc<dyn RowEncoder>,
-    /// The encoder's, unless values are compressed one by one.
+    /// The encoder's, unless it is short or values are compressed one by one.
     pub(super) ending: Option<Arc<Ending>>,
     pub(super) topic: Arc<Topic>,
     pub(super) partitioner: Partitioner,

@@ -64,14 +64,12 @@ pub(super) fn tail(schema: &Schema, options: &Options) -> Vec<u8> {
 impl RowEncoder for JsonRows {
     fn row(&self, change: RowChange<'_>, form: Form<'_>, now_ms: i64, out: &mut Message) -> Result<()> {
         self.row_until_ending(change, form, now_ms, out)?;
-        if self.options.has_schema {
-            out.value.extend_from_slice(&self.value.tail);
-        }
+        out.value.extend_from_slice(&self.value.tail);
         Ok(())
     }
 
     fn ending(&self) -> Option<Arc<[u8]>> {
-        self.options.has_schema.then(|| self.value.tail.clone())
+        Some(self.value.tail.clone())
     }
 
     fn row_until_ending(&self, change: RowChange<'_>, _: Form<'_>, now_ms: i64, out: &mut Message) -> Result<()> {
@@ -98,9 +96,6 @@ impl RowEncoder for JsonRows {
         }
         self.write_image(&self.value, row, scratch, value);
         value.push(b'}');
-        if !self.options.has_schema {
-            value.extend_from_slice(&self.value.tail);
-        }
         Ok(())
     }
 
