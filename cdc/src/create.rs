@@ -6,21 +6,22 @@ use tiderace_cluster::DataDir;
 use tiderace_common::schema::TableName;
 use tiderace_common::{Changefeed, Error, Result, TableSet, Ts};
 use tiderace_eventservice::check_row_filters;
-use tiderace_maintainer::{Snapshot, definitions};
+use tiderace_maintainer::Snapshot;
+use tiderace_maintainer::unstable::definitions;
 use tiderace_sink::SinkConfig;
 
 use crate::feed::Feed;
-use crate::node::{Node, Stores};
+use crate::stores::Stores;
 
 /// Checks each new changefeed's tables, then fixes its start ts for good, and whether it `copies` a snapshot there.
 pub(crate) async fn create(
-    node: &Node,
+    stores: &Stores,
     directory: &DataDir,
     feeds: impl Iterator<Item = &Arc<Feed>>,
     copies: bool,
 ) -> Result<()> {
     for feed in feeds {
-        check_tables(node, &feed.changefeed, feed.sink_config(), feed.start).await?;
+        check_tables(stores, &feed.changefeed, feed.sink_config(), feed.start).await?;
         let snapshot = copies.then(|| Snapshot::initial(feed.start).to_document());
         directory.create(&feed.changefeed.id, feed.start, snapshot).await?;
     }

@@ -6,13 +6,17 @@ use std::time::Duration;
 
 use tiderace_common::{Blocker, Changefeed, ChangefeedId, Error, Result, Sink, Ts};
 use tiderace_dispatcher::{DispatcherManager, DispatcherOptions};
-use tiderace_maintainer::{Maintainer, MaintainerOptions, Progress, Snapshot, close_sink};
+use tiderace_maintainer::unstable::close_sink;
+use tiderace_maintainer::{Maintainer, MaintainerOptions, Progress, Services, Snapshot};
 use tiderace_sink::{SinkConfig, SinkContext};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::node::Node;
+use crate::config::Resolved;
+use crate::destination::Opener;
+use crate::plan::Planned;
+use crate::stores::Stores;
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
@@ -57,33 +61,56 @@ pub enum FeedState {
     Stopped,
 }
 
+/// What a changefeed runs on, in a process that is in no cluster.
+pub(crate) struct Node {
+    pub services: Services,
+    pub stores: Arc<Stores>,
+}
+
 pub(crate) struct Feed {
     pub changefeed: Arc<Changefeed>,
     pub start: Ts,
     sink: (SinkConfig, SinkContext),
+    /// Takes the place of `sink`.
+    own: Option<Opener>,
     options: MaintainerOptions,
     /// How long it is retried while its checkpoint stands still.
     patience: Duration,
     progress: watch::Sender<Progress>,
-    /// With how far it had [got](Self::reached) when the state was entered.
-    state: watch::Sender<(FeedState, (Ts, Ts))>,
+    /// With how far it had got when the state was entered.
+    state: watch::Sender<(FeedState, Reached)>,
     rows_written: Arc<AtomicU64>,
     ddls_written: Arc<AtomicU64>,
 }
 
+/// How far a changefeed has got. It rises with the checkpoint, and as a snapshot gets further.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Reached {
+    checkpoint: Ts,
+    copied_at: Ts,
+}
+
+impl Reached {
+    fn of(start: Ts, progress: &Progress) -> Self {
+        Self { checkpoint: progress.checkpoint.max(start), copied_at: progress.copied_at() }
+    }
+}
+
 impl Feed {
-    pub(crate) fn new(
-        changefeed: Changefeed,
-        start: Ts,
-        sink: (SinkConfig, SinkContext),
-        options: MaintainerOptions,
-        patience: Duration,
-    ) -> Self {
-        let (progress, state) = (watch::Sender::default(), watch::Sender::new((FeedState::Running, (start, Ts::ZERO))));
+    pub(crate) fn new(Planned { resolved, own }: Planned, start: Ts, run_id: &str, patience: Duration) -> Self {
+        let mut context = resolved.sink_context("default");
+        context.ledger_id = run_id.to_owned();
+        let Resolved { changefeed, sink, options, notices, .. } = resolved;
+        notices.iter().for_each(|notice| tracing::warn!(changefeed = %changefeed.id, "{notice}"));
+        let (progress, state) = (
+            watch::Sender::default(),
+            watch::Sender::new((FeedState::Running, Reached::of(start, &Progress::default()))),
+        );
         Self {
             changefeed: Arc::new(changefeed),
             start,
-            sink,
+            sink: (sink, context),
+            own,
             options,
             patience,
             progress,
@@ -93,24 +120,27 @@ impl Feed {
         }
     }
 
-    pub(crate) fn checkpoint(&self) -> Ts {
-        self.progress.borrow().checkpoint.max(self.start)
+    fn checkpoint(&self) -> Ts {
+        self.reached().checkpoint
     }
 
-    /// It rises with the checkpoint, and as a snapshot gets further.
-    fn reached(&self) -> (Ts, Ts) {
-        let copied_at = self.progress.borrow().copied_at();
-        (self.checkpoint(), copied_at)
+    fn reached(&self) -> Reached {
+        Reached::of(self.start, &self.progress.borrow())
     }
 
-    pub(crate) fn is_finished(&self) -> bool {
-        self.changefeed.target_ts.is_some_and(|target| self.checkpoint() >= target)
+    pub(crate) fn ends_at(&self, checkpoint: Ts) -> bool {
+        self.changefeed.target_ts.is_some_and(|target| checkpoint >= target)
+    }
+
+    fn is_finished(&self) -> bool {
+        self.ends_at(self.checkpoint())
     }
 
     pub(crate) fn status(&self, now: Ts) -> FeedStatus {
-        let (checkpoint, progress) = (self.checkpoint(), self.progress.borrow().clone());
+        let progress = self.progress.borrow().clone();
+        let reached @ Reached { checkpoint, .. } = Reached::of(self.start, &progress);
         let state = match self.state.borrow().clone() {
-            (FeedState::Retrying(_), since) if (checkpoint, progress.copied_at()) > since => FeedState::Running,
+            (FeedState::Retrying(_), since) if reached > since => FeedState::Running,
             (state, _) => state,
         };
         FeedStatus {
@@ -132,7 +162,15 @@ impl Feed {
 
     pub(crate) async fn open_sink(&self) -> Result<Arc<dyn Sink>> {
         let (config, context) = &self.sink;
-        config.open(context.clone()).await.map_err(|error| error.context(format_args!("sink {config}")))
+        match &self.own {
+            Some(open) => open().await.map_err(|error| error.context(format_args!("sink {}", self.changefeed.id))),
+            None => config.open(context.clone()).await.map_err(|error| error.context(format_args!("sink {config}"))),
+        }
+    }
+
+    /// For a new changefeed. A built-in sink's ledger goes by the run's id, and so cannot know an earlier one.
+    pub(crate) async fn forget_namesakes(&self, sink: &dyn Sink) -> Result<()> {
+        if self.own.is_some() { sink.clear_ledger().await } else { Ok(()) }
     }
 
     /// Runs until `stop`, the target ts or a failure that is given up on, and says which.
@@ -163,7 +201,7 @@ impl Feed {
             if stuck_since.elapsed() >= self.patience {
                 return Err(error.context(format_args!("no progress for {}s", stuck_since.elapsed().as_secs())));
             }
-            tracing::warn!(changefeed = %self.changefeed.id, "restarting from {} in {pause:?}: {error}", stuck_at.0);
+            tracing::warn!(changefeed = %self.changefeed.id, "restarting from {} in {pause:?}: {error}", stuck_at.checkpoint);
             // What held the last term is no longer being waited for, and would hide the error.
             self.progress.send_modify(|progress| progress.blocker = None);
             self.state.send_replace((FeedState::Retrying(error), stuck_at));
@@ -184,7 +222,7 @@ impl Feed {
     async fn serve_term(&self, node: &Node, sink: Arc<dyn Sink>, stop: &CancellationToken) -> Result<()> {
         let outcome = self.replicate(node, sink.clone(), stop).await;
         let has_news = outcome.is_ok() && (self.is_finished() || self.checkpoint() > self.start);
-        outcome.and(close_sink(&*sink, has_news.then(|| self.checkpoint()), stop).await)
+        outcome.and(close_sink(&self.changefeed.id, &*sink, has_news.then(|| self.checkpoint()), stop).await)
     }
 
     async fn replicate(&self, node: &Node, sink: Arc<dyn Sink>, stop: &CancellationToken) -> Result<()> {
@@ -194,13 +232,13 @@ impl Feed {
         let (services, changefeed) = (&node.services, &self.changefeed);
         let term = services.metadata.begin_term(&changefeed.id, self.start).await?;
         let mut options = DispatcherOptions::default();
-        options.lanes = node.cores;
+        options.lanes = node.stores.cores;
         (options.rows_written, options.ddls_written) = (self.rows_written.clone(), self.ddls_written.clone());
-        let (transport, events) = (services.transport.clone(), node.events.clone());
+        let (transport, events) = (services.transport.clone(), node.stores.events.clone());
         let owner = (transport.node(), term.epoch);
         let dispatchers = DispatcherManager::new(changefeed.clone(), owner, events, sink.clone(), transport, options);
         let maintainer =
             Maintainer::new(changefeed.clone(), term, services.clone(), self.options.clone(), self.progress.clone());
-        maintainer.run_beside(sink, |stop| dispatchers.run(stop), stop).await
+        maintainer.run_beside(sink, |stop| dispatchers.run(stop), stop.cancelled()).await
     }
 }

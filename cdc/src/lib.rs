@@ -1,28 +1,45 @@
-//! Change data capture for TiDB.
-//!
-//! This crate wires the others together. [`Run`] replicates one cluster to one or more sinks from a single process,
-//! with its checkpoints in a local directory; it is what `cdc run` does. [`Server`] is one node of a cluster
-//! that keeps its changefeeds in PD and is managed through TiCDC's HTTP API; it is what `cdc server` does.
-//! [`verify`] compares a downstream with the upstream; it is what `cdc verify` does.
+#![doc = include_str!("../README.md")]
+#![deny(missing_docs)]
 
 mod config;
 mod create;
-mod event_filters;
+mod destination;
 mod feed;
-mod node;
+mod options;
 mod plan;
+mod row;
 mod run;
+#[cfg(feature = "cli")]
 mod server;
-mod skip;
+mod stores;
+mod stream;
+#[cfg(test)]
+mod tests;
+#[cfg(feature = "verify")]
 mod verify;
-pub mod version;
 
-pub use config::{ChangefeedConfig, parse_duration};
+pub use config::ChangefeedConfig;
+pub use destination::Destination;
 pub use feed::{FeedState, FeedStatus};
-pub use run::{Run, RunOptions};
-pub use server::{LogControl, LogOptions, Redaction, Sandbox, Security, Server, ServerOptions, parse_time_zone};
-pub use skip::{Skip, SkipKind};
-pub use tiderace_common::{Error, ErrorKind, ExistingRows, Result, Ts};
+pub use options::Options;
+pub use row::Row;
+pub use run::Run;
+pub use stream::{Change, Changes, Operation};
+/// Every type that this crate's signatures name, and the rest of what a [`Sink`] is given.
+pub use tiderace_common as common;
+pub use tiderace_common::{DdlEvent, Error, ErrorKind, Result, RowWrite, Sink, Tls, Ts, async_trait};
 pub use tiderace_maintainer::{Snapshot, SnapshotStage};
-pub use tiderace_tikv::Tls;
+#[cfg(feature = "verify")]
 pub use verify::{Finding, FindingKind, Summary, Verdict, VerifyOptions, verify};
+
+/// What only the `cdc` program and this workspace's tests need. Any release can change it.
+#[doc(hidden)]
+pub mod unstable {
+    pub use tiderace_common::ExistingRows;
+
+    pub use crate::config::parse_duration;
+    #[cfg(feature = "cli")]
+    pub use crate::server::{
+        LogControl, LogOptions, Redaction, Sandbox, Security, Server, ServerOptions, parse_time_zone, version,
+    };
+}

@@ -4,11 +4,61 @@ use std::collections::BTreeMap;
 
 use tiderace_common::{ChangefeedId, Error, Result, Ts};
 
+use crate::config::Resolved;
+use crate::destination::{Kind, Opener};
+use crate::stores::MemoryShares;
+use crate::{Destination, Options};
+
+/// A sink of the user's own is configured as this one is, which asks for nothing special.
+const PLAIN_SINK: &str = "blackhole://";
+
+/// A changefeed of a run.
+pub(crate) struct Planned {
+    pub resolved: Resolved,
+    /// Opens its sink, unless that is the one in `resolved`.
+    pub own: Option<Opener>,
+}
+
+/// Checks everything that can be checked without the network.
+pub(crate) fn changefeeds(options: &Options, destinations: Vec<Destination>) -> Result<Vec<Planned>> {
+    if destinations.is_empty() {
+        return Err(Error::invalid("there is no sink URI"));
+    }
+    let mut built_in = Vec::new();
+    for destination in &destinations {
+        if let Kind::Uri(uri) = &destination.0 {
+            built_in.push((uri, options.config.sink(uri)?.destination()));
+        }
+    }
+    check_distinct(built_in.iter().cloned())?;
+    // An equal share each, so that a slow changefeed cannot starve another.
+    let share = MemoryShares::of(options.memory_budget).changefeeds / destinations.len();
+    let (mut namer, mut planned) = (Namer::default(), Vec::<Planned>::new());
+    for Destination(kind) in destinations {
+        let (name, uri, own) = match kind {
+            Kind::Uri(uri) => (namer.name(&options.config.sink(&uri)?.destination())?, uri, None),
+            Kind::Own { name, open } => (name.parse()?, PLAIN_SINK.to_owned(), Some(open)),
+        };
+        if planned.iter().any(|other| other.resolved.changefeed.id == name) {
+            return Err(Error::invalid(format_args!("two sinks are named {name}, and would share a checkpoint")));
+        }
+        let mut resolved = options.config.resolve(name, &uri, &options.time_zone, share)?;
+        resolved.changefeed.target_ts = options.target_ts;
+        resolved.options.save_interval = options.checkpoint_interval;
+        planned.push(Planned { resolved, own });
+    }
+    Ok(planned)
+}
+
 /// Names each changefeed after its destination, so that reordering the URIs or changing a password keeps its
 /// checkpoint. Further changefeeds to the same destination are numbered in order.
-pub(crate) fn names(destinations: impl IntoIterator<Item = String>) -> Result<Vec<ChangefeedId>> {
-    let mut seen = BTreeMap::<String, usize>::new();
-    let name = |destination: String| {
+#[derive(Default)]
+pub(crate) struct Namer {
+    seen: BTreeMap<String, usize>,
+}
+
+impl Namer {
+    pub(crate) fn name(&mut self, destination: &str) -> Result<ChangefeedId> {
         let groups = destination.split(|c: char| !c.is_ascii_alphanumeric()).filter(|group| !group.is_empty());
         let mut name = groups.collect::<Vec<_>>().join("-");
         // The topics `a-b` and `a_b` read alike here, and must not share a checkpoint.
@@ -16,14 +66,13 @@ pub(crate) fn names(destinations: impl IntoIterator<Item = String>) -> Result<Ve
             name.truncate(100);
             name = format!("{}-{:08x}", name.trim_end_matches('-'), crc32fast::hash(destination.as_bytes()));
         }
-        let count = seen.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
+        let count = self.seen.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
         if *count == 1 { name.parse() } else { format!("{name}-copy{count}").parse() }
-    };
-    destinations.into_iter().map(name).collect()
+    }
 }
 
 /// Changefeeds to one destination are told apart by their order alone, so they have to be interchangeable.
-pub(crate) fn check_distinct<'a>(sinks: impl IntoIterator<Item = (&'a String, String)>) -> Result<()> {
+fn check_distinct<'a>(sinks: impl IntoIterator<Item = (&'a String, String)>) -> Result<()> {
     let mut uris = BTreeMap::new();
     for (uri, destination) in sinks {
         if *uris.entry(destination.clone()).or_insert(uri) != uri {
@@ -68,7 +117,23 @@ mod tests {
     use super::*;
 
     fn named(destinations: &[&str]) -> Vec<ChangefeedId> {
-        names(destinations.iter().map(ToString::to_string)).unwrap()
+        let mut namer = Namer::default();
+        destinations.iter().map(|destination| namer.name(destination).unwrap()).collect()
+    }
+
+    #[cfg(feature = "kafka")]
+    #[test]
+    fn kafka_gets_a_small_quota_unless_it_is_set_or_rows_are_uploaded() {
+        let quota = |uri: &str, settings: &str| {
+            let options = Options::new([""], "").with_config(settings.parse().unwrap()).with_memory_budget(1 << 40);
+            changefeeds(&options, vec![Destination::uri(uri)]).unwrap()[0].resolved.changefeed.memory_quota >> 20
+        };
+        let (kafka, cores) = ("kafka://k/t?protocol=simple", std::thread::available_parallelism().unwrap().get());
+        let claims = "[sink.kafka-config.large-message-handle]\nlarge-message-handle-option = 'claim-check'\n\
+                      claim-check-storage-uri = 'file:///claims'";
+        assert_eq!(quota(kafka, ""), (4 * cores).clamp(8, 1024));
+        assert_eq!(quota(kafka, "memory-quota = 2147483648"), 2048);
+        assert_eq!([quota(kafka, claims), quota("blackhole://", "")], [1024; 2]);
     }
 
     #[test]

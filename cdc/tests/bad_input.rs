@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use serde_json::{Value as Json, json};
 use tempfile::TempDir;
-use tiderace::{Error, ErrorKind, FeedStatus, Result, Run, RunOptions, Ts};
+use tiderace::{Destination, Error, ErrorKind, FeedStatus, Options, Result, Run, Ts};
 use tiderace_common::codec::{Handle, Key, database_key, databases_range, record_key, table_key};
 use tiderace_common::job::{JOB_META_COLUMN, JOB_TABLE};
 use tiderace_common::value::Value;
 use tiderace_common::{SchemaId, TableId};
-use tiderace_testbed::cluster::{Cluster, ClusterOptions, Mutation};
-use tiderace_testbed::tidb::{Column, Ddl, Table, TableName, Tidb, TidbOptions, Transaction};
+use tiderace_testbed::unstable::cluster::{Cluster, ClusterOptions, Mutation};
+use tiderace_testbed::unstable::tidb::{Column, Ddl, Table, TableName, Tidb, TidbOptions, Transaction};
 use tokio::time::{sleep, timeout};
 
 const JOB: i64 = 9000;
@@ -46,11 +46,10 @@ impl Upstream {
 
     async fn feed(&self, rule: &str) -> Result<Feed> {
         let dir = TempDir::new().unwrap();
-        let mut options =
-            RunOptions::new(vec![self.tidb.cluster().pd_url()], vec!["blackhole://".into()], dir.path().into());
+        let mut options = Options::new([self.tidb.cluster().pd_url()], dir.path());
         options.config = format!("filter.rules = ['{rule}']").parse()?;
         options.checkpoint_interval = PACE;
-        Ok(Feed(Run::start(options, std::future::pending()).await?.unwrap(), dir))
+        Ok(Feed(Run::start(options, [Destination::uri("blackhole://")]).await?, dir))
     }
 
     async fn commit(&self, writes: Vec<Mutation>) -> Ts {

@@ -6,6 +6,7 @@ use crate::Ts;
 
 /// One committed write to one record key.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct RawChange {
     /// When the transaction committed. Several transactions can share one.
     pub commit_ts: Ts,
@@ -44,6 +45,18 @@ pub struct ChangeKey {
 }
 
 impl RawChange {
+    /// A write to `key`. An empty value stands for no row.
+    #[inline]
+    pub fn new(
+        commit_ts: Ts,
+        start_ts: Ts,
+        key: impl Into<Bytes>,
+        value: impl Into<Bytes>,
+        old_value: impl Into<Bytes>,
+    ) -> Self {
+        Self { commit_ts, start_ts, key: key.into(), value: value.into(), old_value: old_value.into() }
+    }
+
     /// Whether a row went, changed or came.
     pub fn kind(&self) -> ChangeKind {
         match (self.old_value.is_empty(), self.value.is_empty()) {

@@ -48,6 +48,60 @@ impl Changefeed {
             time_zone: TimeZone::UTC,
         }
     }
+
+    /// Sets [`filter`](Self::filter).
+    #[must_use]
+    pub fn with_filter(self, filter: TableFilter) -> Self {
+        Self { filter, ..self }
+    }
+
+    /// Sets [`integrity`](Self::integrity).
+    #[must_use]
+    pub fn with_integrity(self, integrity: Integrity) -> Self {
+        Self { integrity, ..self }
+    }
+
+    /// Sets [`atomicity`](Self::atomicity).
+    #[must_use]
+    pub fn with_atomicity(self, atomicity: Atomicity) -> Self {
+        Self { atomicity, ..self }
+    }
+
+    /// Sets [`syncpoint_interval`](Self::syncpoint_interval).
+    #[must_use]
+    pub fn with_syncpoint_interval(self, syncpoint_interval: Duration) -> Self {
+        Self { syncpoint_interval: Some(syncpoint_interval), ..self }
+    }
+
+    /// Sets [`target_ts`](Self::target_ts).
+    #[must_use]
+    pub fn with_target_ts(self, target_ts: Ts) -> Self {
+        Self { target_ts: Some(target_ts), ..self }
+    }
+
+    /// Sets [`memory_quota`](Self::memory_quota).
+    #[must_use]
+    pub fn with_memory_quota(self, memory_quota: usize) -> Self {
+        Self { memory_quota, ..self }
+    }
+
+    /// Sets [`bdr_mode`](Self::bdr_mode).
+    #[must_use]
+    pub fn with_bdr_mode(self, bdr_mode: bool) -> Self {
+        Self { bdr_mode, ..self }
+    }
+
+    /// Sets [`split_updates`](Self::split_updates).
+    #[must_use]
+    pub fn with_split_updates(self, split_updates: bool) -> Self {
+        Self { split_updates, ..self }
+    }
+
+    /// Sets [`time_zone`](Self::time_zone).
+    #[must_use]
+    pub fn with_time_zone(self, time_zone: TimeZone) -> Self {
+        Self { time_zone, ..self }
+    }
 }
 
 /// What a changefeed does about the checksums that TiDB can store with rows.

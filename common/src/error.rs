@@ -1,5 +1,9 @@
+//! The one error type that crosses crates.
+
 use std::fmt::Display;
 use std::sync::Arc;
+
+const CODE_OPENING: &str = "[CDC:";
 
 /// The result of a call across a crate boundary.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -52,6 +56,25 @@ impl Error {
         Self::new(self.kind, format_args!("{what}: {}", self.message))
     }
 
+    /// Puts one of TiCDC's error codes in front of the message, as in `[CDC:ErrSinkURIInvalid] no host`, and keeps the
+    /// kind. Tools that were written for TiCDC look for these.
+    #[must_use]
+    pub fn with_code(self, code: &str) -> Self {
+        Self::new(self.kind, format_args!("{CODE_OPENING}{code}] {}", self.message))
+    }
+
+    /// Like [`with_code`](Self::with_code), unless the error has a more exact [`code`](Self::code) already.
+    #[must_use]
+    pub fn or_code(self, code: &str) -> Self {
+        if self.code().is_some() { self } else { self.with_code(code) }
+    }
+
+    /// The first of TiCDC's error codes in the message, such as `ErrSinkURIInvalid`.
+    pub fn code(&self) -> Option<&str> {
+        let is_code = |code: &&str| !code.is_empty() && code.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        self.message.split(CODE_OPENING).skip(1).filter_map(|rest| Some(rest.split_once(']')?.0)).find(is_code)
+    }
+
     /// What to do about it.
     pub fn kind(&self) -> ErrorKind {
         self.kind
@@ -60,5 +83,26 @@ impl Error {
     /// Whether trying again later can help.
     pub fn is_retryable(&self) -> bool {
         self.kind == ErrorKind::Unavailable
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn code_is_found_behind_context_and_only_an_explicit_one_overrides_it() {
+        let error = Error::unavailable("no host").or_code("ErrInner").context("sink").or_code("ErrOuter");
+        assert_eq!(error, Error::unavailable("sink: [CDC:ErrInner] no host"));
+        assert_eq!(error.code(), Some("ErrInner"));
+        assert_eq!(error.with_code("ErrOuter").code(), Some("ErrOuter"));
+    }
+
+    #[test]
+    fn text_that_only_resembles_a_code_is_none() {
+        for text in ["plain]", "[CDC:", "[CDC:]", "[CDC:a b]"] {
+            assert_eq!(Error::invalid(text).code(), None, "{text}");
+        }
+        assert_eq!(Error::invalid("rule `[CDC:`: [CDC:ErrReal]x").code(), Some("ErrReal"));
     }
 }

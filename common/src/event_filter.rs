@@ -140,6 +140,7 @@ impl EventRule {
 
 impl RowImage {
     /// The key of the changefeed file that sets its expression.
+    #[doc(hidden)]
     pub fn setting(self) -> &'static str {
         match self {
             Self::Inserted => "ignore-insert-value-expr",
@@ -153,7 +154,7 @@ impl RowImage {
 impl SqlPatterns {
     fn parse<S: AsRef<str>>(patterns: &[S]) -> Result<Self> {
         let set = RegexSetBuilder::new(patterns).case_insensitive(true).build();
-        set.map(Self).map_err(|error| Error::invalid(format_args!("[CDC:ErrFilterRuleInvalid] ignore-sql: {error}")))
+        set.map(Self).map_err(|error| Error::invalid(error).context("ignore-sql").with_code("ErrFilterRuleInvalid"))
     }
 }
 

@@ -32,6 +32,35 @@ pub struct TableFilter {
 }
 
 impl TableFilter {
+    /// The eligible tables that `rules` accept. The default accepts them all.
+    pub fn new(rules: TableMatcher) -> Self {
+        Self { rules, ..Self::default() }
+    }
+
+    /// Sets [`force_replicate`](Self::force_replicate).
+    #[must_use]
+    pub fn with_force_replicate(self, force_replicate: bool) -> Self {
+        Self { force_replicate, ..self }
+    }
+
+    /// Sets [`ignore_ineligible`](Self::ignore_ineligible).
+    #[must_use]
+    pub fn with_ignore_ineligible(self, ignore_ineligible: bool) -> Self {
+        Self { ignore_ineligible, ..self }
+    }
+
+    /// Sets [`events`](Self::events).
+    #[must_use]
+    pub fn with_events(self, events: EventFilter) -> Self {
+        Self { events, ..self }
+    }
+
+    /// Sets [`routes`](Self::routes).
+    #[must_use]
+    pub fn with_routes(self, routes: Routes) -> Self {
+        Self { routes, ..self }
+    }
+
     /// Whether `schema` belongs to TiDB or to one of its tools.
     pub fn is_system_schema(schema: &str) -> bool {
         SYSTEM_SCHEMAS.iter().any(|system| system.eq_ignore_ascii_case(schema))

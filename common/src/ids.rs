@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 
+/// The only keyspace that is served. TiCDC's routes, etcd keys and Avro names all hold one.
+pub const KEYSPACE: &str = "default";
+
 macro_rules! number {
     ($(#[$doc:meta])* $name:ident($inner:ty)) => {
         $(#[$doc])*

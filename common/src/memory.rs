@@ -64,6 +64,10 @@ impl MemoryBudget {
     }
 
     /// Waits until `bytes` fit, and reserves them. Cancel-safe.
+    ///
+    /// Waiters are served in no order. Each release wakes them all, and any that fits goes ahead, as does a newcomer. So
+    /// a large request waits for as long as smaller ones keep the budget too full for it; callers that need turns
+    /// queue in front of the budget.
     pub async fn reserve(&self, bytes: usize) -> Reservation {
         loop {
             let mut released = pin!(self.0.released.notified());

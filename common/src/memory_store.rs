@@ -15,6 +15,8 @@ use crate::{
 
 /// The commits that a new watch can go back over, and that a watch can fall behind by.
 const HISTORY: usize = 1024;
+/// etcd's limit.
+const MAX_TTL: Duration = Duration::from_secs(9_000_000_000);
 
 /// A [`KeyValueStore`] in memory. Its leases follow tokio's clock.
 #[derive(Clone, Default)]
@@ -37,13 +39,15 @@ struct Lease {
 
 struct Watch {
     prefix: String,
+    after: Revision,
     receiver: mpsc::Sender<Vec<KeyChange>>,
 }
 
 impl Watch {
     /// Returns whether the watch goes on.
     fn deliver(&self, commit: &[KeyChange]) -> bool {
-        let changes: Vec<_> = commit.iter().filter(|change| change.key().starts_with(&self.prefix)).cloned().collect();
+        let is_watched = |change: &&KeyChange| change.revision() > self.after && change.key().starts_with(&self.prefix);
+        let changes: Vec<_> = commit.iter().filter(is_watched).cloned().collect();
         if changes.is_empty() { !self.receiver.is_closed() } else { self.receiver.try_send(changes).is_ok() }
     }
 }
@@ -94,6 +98,12 @@ impl State {
     }
 }
 
+fn writes_a_key_twice(writes: &[Write]) -> bool {
+    let is_cleared = |key: &str| writes.iter().any(|it| matches!(it, Write::Clear(prefix) if key.starts_with(prefix)));
+    writes.iter().map(Write::key).collect::<BTreeSet<_>>().len() < writes.len()
+        || writes.iter().any(|write| matches!(write, Write::Put(key, ..) if is_cleared(key)))
+}
+
 #[async_trait]
 impl KeyValueStore for MemoryKeyValue {
     async fn get(&self, key: &str) -> Result<Option<Entry>> {
@@ -106,8 +116,7 @@ impl KeyValueStore for MemoryKeyValue {
     }
 
     async fn commit(&self, conditions: Vec<Condition>, writes: Vec<Write>) -> Result<Option<Revision>> {
-        let keys: BTreeSet<_> = writes.iter().map(Write::key).collect();
-        if keys.len() < writes.len() || conditions.len().max(writes.len()) > MAX_COMMIT_SIZE {
+        if conditions.len().max(writes.len()) > MAX_COMMIT_SIZE || writes_a_key_twice(&writes) {
             return Err(Error::invalid("the commit is too large, or writes a key twice"));
         }
         let mut state = self.0.lock();
@@ -123,8 +132,8 @@ impl KeyValueStore for MemoryKeyValue {
 
     async fn watch(&self, prefix: &str, after: Revision) -> Result<mpsc::Receiver<Vec<KeyChange>>> {
         let (mut state, (receiver, changes)) = (self.0.lock(), mpsc::channel(HISTORY));
-        let watch = Watch { prefix: prefix.to_owned(), receiver };
-        let missed = usize::try_from(state.revision.0 - after.0).unwrap_or(0);
+        let watch = Watch { prefix: prefix.to_owned(), after, receiver };
+        let missed = usize::try_from(state.revision.0.saturating_sub(after.0)).unwrap_or(0);
         let first = state.history.len().checked_sub(missed);
         if first.is_some_and(|first| state.history.range(first..).all(|commit| watch.deliver(commit))) {
             state.watches.push(watch);
@@ -133,6 +142,9 @@ impl KeyValueStore for MemoryKeyValue {
     }
 
     async fn grant(&self, ttl: Duration) -> Result<LeaseId> {
+        if ttl > MAX_TTL {
+            return Err(Error::invalid(format_args!("a lease lasts for at most {MAX_TTL:?}")));
+        }
         let (mut state, store) = (self.0.lock(), Arc::downgrade(&self.0));
         state.last_lease.0 += 1;
         let (id, mut ends) = (state.last_lease, Instant::now() + ttl);
@@ -159,5 +171,42 @@ impl KeyValueStore for MemoryKeyValue {
     async fn revoke(&self, lease: LeaseId) -> Result<()> {
         self.0.lock().end(lease);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn put(key: &str) -> Write {
+        Write::Put(key.into(), "value".into(), None)
+    }
+
+    #[tokio::test]
+    async fn put_under_a_cleared_prefix_is_refused_and_changes_nothing() {
+        let (store, clear) = (MemoryKeyValue::default(), || Write::Clear("a/".into()));
+        store.commit(Vec::new(), vec![put("a/old")]).await.unwrap();
+        for writes in [vec![clear(), put("a/new")], vec![put("a/new"), clear()]] {
+            assert_eq!(store.commit(Vec::new(), writes).await.unwrap_err().kind(), ErrorKind::Invalid);
+        }
+        let allowed = vec![clear(), Write::Delete("a/old".into()), put("b/new")];
+        assert_eq!(store.commit(Vec::new(), allowed).await, Ok(Some(Revision(2))));
+    }
+
+    #[tokio::test]
+    async fn watch_from_a_future_revision_begins_above_it() {
+        let store = MemoryKeyValue::default();
+        let mut watch = store.watch("", Revision(1)).await.unwrap();
+        for key in ["first", "second"] {
+            store.commit(Vec::new(), vec![put(key)]).await.unwrap();
+        }
+        assert_eq!(watch.recv().await.unwrap()[0].key(), "second");
+    }
+
+    #[tokio::test]
+    async fn extreme_arguments_cause_no_panic() {
+        let store = MemoryKeyValue::default();
+        assert_eq!(store.grant(Duration::MAX).await.unwrap_err().kind(), ErrorKind::Invalid);
+        assert_eq!(store.watch("", Revision(i64::MIN)).await.unwrap().recv().await, None);
     }
 }

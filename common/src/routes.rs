@@ -93,9 +93,8 @@ impl Template {
             } else if let Some(after) = braced.strip_prefix("{table}") {
                 (Piece::Table, after)
             } else {
-                return Err(Error::invalid(format_args!(
-                    "[CDC:ErrInvalidTableRoutingRule] {setting} {text:?} has braces other than {{schema}} and {{table}}"
-                )));
+                let message = format_args!("{setting} {text:?} has braces other than {{schema}} and {{table}}");
+                return Err(Error::invalid(message).with_code("ErrInvalidTableRoutingRule"));
             };
             pieces.push(piece);
         }

@@ -15,6 +15,7 @@ pub const COPIERS_PER_NODE: usize = 8;
 
 /// What a snapshot does about a downstream table that already holds rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ExistingRows {
     /// It fails before it writes any row.
     #[default]
@@ -35,6 +36,7 @@ pub trait SnapshotScan: Send {
 
 /// One step of a [`SnapshotScan`].
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct SnapshotPage {
     /// The rows that the filters have left, which may be none. They are [marked](RowBatch::is_snapshot).
     pub rows: Arc<RowBatch>,
@@ -48,8 +50,16 @@ pub struct SnapshotPage {
     pub memory: Reservation,
 }
 
+impl SnapshotPage {
+    /// A page with no guess at what is left.
+    pub fn new(rows: Arc<RowBatch>, read: usize, rest: Option<Bytes>, memory: Reservation) -> Self {
+        Self { rows, read, rest, rows_left: None, memory }
+    }
+}
+
 /// One key range for one of a node's copiers.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct CopyTask {
     /// Rises within a term. A copier starts only a task with a higher one than its last, so a late order cannot write
     /// old rows over the changes that followed them.
@@ -64,8 +74,16 @@ pub struct CopyTask {
     pub rate_limit: u64,
 }
 
+impl CopyTask {
+    /// A first copy of `span` as of `ts`, with no limit on its rate.
+    pub fn new(serial: u64, span: Span, ts: Ts) -> Self {
+        Self { serial, span, ts, may_repeat: false, rate_limit: 0 }
+    }
+}
+
 /// How far a copier has got with its latest [`CopyTask`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct CopyStatus {
     /// The copier.
     pub copier: DispatcherId,
@@ -79,6 +97,13 @@ pub struct CopyStatus {
     pub rows_left: Option<u64>,
     /// Whether it waits for the sink. Otherwise it reads.
     pub is_writing: bool,
+}
+
+impl CopyStatus {
+    /// A copier that is reading, with no guess at what is left.
+    pub fn new(copier: DispatcherId, serial: u64, rest: Option<Bytes>, rows: u64) -> Self {
+        Self { copier, serial, rest, rows, rows_left: None, is_writing: false }
+    }
 }
 
 impl fmt::Display for ExistingRows {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tiderace_common::{
-    COPIERS_PER_NODE, CopyStatus, CopyTask, DispatcherId, Error, EventService, Reports, Result, RowWrite, SnapshotPage,
+    COPIERS_PER_NODE, CopyStatus, CopyTask, DispatcherId, Error, EventService, Result, RowWrite, SnapshotPage,
 };
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -69,7 +69,7 @@ impl Copiers {
             return Ok(known);
         }
         let (serial, rest) = (task.serial, Some(task.span.range().start));
-        let first = CopyStatus { copier, serial, rest, rows: 0, rows_left: None, is_writing: false };
+        let first = CopyStatus::new(copier, serial, rest, 0);
         let status = Arc::new(Mutex::new(first.clone()));
         self.statuses.insert(copier, status.clone());
         let (shared, events, pace) = (self.shared.clone(), self.events.clone(), self.pace.clone());
@@ -166,10 +166,11 @@ impl Copier {
             let rows = writes.iter().map(|write| write.rows.len() as u64).sum();
             self.shared.options.rows_written.fetch_add(rows, Ordering::Relaxed);
             let (rest, rows_left) = pages.last().map(|last| (last.rest.clone(), last.rows_left)).unwrap_or_default();
-            let (is_done, before) = (rest.is_none(), self.status.lock().clone());
-            let status = CopyStatus { rest, rows: before.rows + rows, rows_left, is_writing: false, ..before };
+            let (is_done, mut status) = (rest.is_none(), self.status.lock().clone());
+            (status.rest, status.rows_left, status.is_writing) = (rest, rows_left, false);
+            status.rows += rows;
             self.status.lock().clone_from(&status);
-            self.shared.report(Reports { copies: vec![status], ..self.shared.reports() }).await;
+            self.shared.report(self.shared.reports().with_copies(vec![status])).await;
             if is_done {
                 break;
             }

@@ -216,7 +216,7 @@ impl Dispatcher {
             (self.status_due, self.quiet_ticks) = (false, 0);
             let stage =
                 if self.is_stopped() { Stage::Stopped(self.flushed.partial.clone()) } else { self.gate.stage() };
-            Status { id: self.id, flushed: self.flushed.position, stage }
+            Status::new(self.id, self.flushed.position, stage)
         })
     }
 

@@ -38,7 +38,7 @@ impl BlockEvent {
             Self::Ddl(ddl) => ddl.scope.clone(),
             Self::Syncpoint(_) => Scope::All,
         };
-        Barrier { position: self.position(), scope }
+        Barrier::new(self.position(), scope)
     }
 
     fn concerns_only(&self, span: &Span) -> bool {

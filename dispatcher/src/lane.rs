@@ -136,7 +136,7 @@ impl Lane {
     }
 
     async fn serve(&mut self, mut orders: mpsc::Receiver<LaneOrders>, connection: EventConnection) -> Result<()> {
-        let EventConnection { requests, mut events } = connection;
+        let EventConnection { requests, mut events, .. } = connection;
         let closed = || Error::unavailable("the event service closed the connection");
         let mut ticks = interval_at(Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);

@@ -1,11 +1,5 @@
-//! Dispatchers: each writes one span's event stream to a sink.
-//!
-//! A [`DispatcherManager`] runs one changefeed's dispatchers on one node. It takes orders from the maintainer through
-//! a [`Transport`](tiderace_common::Transport), reads an [`EventService`](tiderace_common::EventService) and writes
-//! a [`Sink`](tiderace_common::Sink).
-//!
-//! A dispatcher is a state machine with no task of its own. Dispatchers are spread over a few *lanes*, and each lane
-//! is one task with one connection to the event service. The key ranges of a snapshot are written by *copiers*.
+#![doc = include_str!("../README.md")]
+#![deny(missing_docs)]
 
 mod collector;
 mod copier;
@@ -18,4 +12,9 @@ mod monitor;
 mod writes;
 
 pub use manager::{DispatcherManager, DispatcherOptions};
-pub use monitor::{Census, DispatcherMonitor};
+
+/// What Tiderace's own crates need. It may change in any release.
+#[doc(hidden)]
+pub mod unstable {
+    pub use crate::monitor::{Census, DispatcherMonitor};
+}

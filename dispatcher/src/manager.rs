@@ -1,5 +1,10 @@
 //! The entry point: routes a maintainer's orders to the lanes, and reports the first failure.
+//!
+//! A dispatcher is a state machine with no task of its own. Dispatchers are spread over a few *lanes*, and each lane
+//! is one task with one connection to the event service. The key ranges of a snapshot are written by *copiers*.
 
+use std::fmt;
+use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -10,7 +15,7 @@ use tiderace_common::{
 };
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::copier::Copiers;
@@ -24,7 +29,7 @@ const LANE_QUEUE_DEPTH: usize = 16;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DispatcherOptions {
-    /// The tasks that the dispatchers are spread over. One per core is enough.
+    /// The tasks that the dispatchers are spread over. One per core is enough; the default is 2.
     pub lanes: usize,
     /// Counts the row changes that the sink has confirmed. Keep a clone to read it.
     pub rows_written: Arc<AtomicU64>,
@@ -35,6 +40,26 @@ pub struct DispatcherOptions {
 impl Default for DispatcherOptions {
     fn default() -> Self {
         Self { lanes: 2, rows_written: Arc::default(), ddls_written: Arc::default() }
+    }
+}
+
+impl DispatcherOptions {
+    /// Sets [`lanes`](Self::lanes).
+    #[must_use]
+    pub fn with_lanes(self, lanes: usize) -> Self {
+        Self { lanes, ..self }
+    }
+
+    /// Sets [`rows_written`](Self::rows_written).
+    #[must_use]
+    pub fn with_rows_written(self, rows_written: Arc<AtomicU64>) -> Self {
+        Self { rows_written, ..self }
+    }
+
+    /// Sets [`ddls_written`](Self::ddls_written).
+    #[must_use]
+    pub fn with_ddls_written(self, ddls_written: Arc<AtomicU64>) -> Self {
+        Self { ddls_written, ..self }
     }
 }
 
@@ -64,6 +89,7 @@ pub(crate) struct Shared {
 
 impl DispatcherManager {
     /// Starts listening for the orders of the maintainer that has `epoch` and runs on the node `maintainer`.
+    /// They wait until [`run`](Self::run), and those of any other epoch are ignored.
     pub fn new(
         changefeed: Arc<Changefeed>,
         (maintainer, epoch): (NodeId, MaintainerEpoch),
@@ -94,35 +120,39 @@ impl DispatcherManager {
     }
 
     /// What it replicates.
+    #[doc(hidden)]
     pub fn changefeed(&self) -> &Changefeed {
         &self.shared.changefeed
     }
 
     /// Tells how far the dispatchers have got while it runs.
+    #[doc(hidden)]
     pub fn monitor(&self) -> DispatcherMonitor {
         DispatcherMonitor(Arc::downgrade(&self.shared))
     }
 
-    /// Runs until `stop`. Running writes, and rows that were gathering, then get ten seconds to end, and the maintainer
-    /// is told how far they got.
+    /// Runs until `stop` completes. Running writes, and rows that were gathering, then get ten seconds to end, and the
+    /// maintainer is told how far they got. Dropping the future instead ends them at once, which counts as a crash.
     ///
     /// After a failure no new write begins, and the failure is reported to the maintainer until `stop`.
     /// The caller closes the sink afterwards.
-    pub async fn run(mut self, stop: CancellationToken) {
-        let shared = self.shared.clone();
+    pub async fn run(mut self, stop: impl Future<Output = ()>) {
+        let (shared, mut stop, mut is_stopped) = (self.shared.clone(), pin!(stop), false);
         let mut lanes = JoinSet::new();
         tokio::select! {
             biased;
-            () = stop.cancelled() => {}
+            () = &mut stop => is_stopped = true,
             () = shared.failed.cancelled() => {}
             error = self.serve(&mut lanes) => shared.fail(error),
         }
         self.copiers.halt();
         loop {
             if let Some(failure) = shared.failure.get().cloned() {
-                shared.report(Reports { failure: Some(failure), ..shared.reports() }).await;
+                let mut reports = shared.reports();
+                reports.failure = Some(failure);
+                shared.report(reports).await;
             }
-            if stop.run_until_cancelled(sleep(FAILURE_RESEND_INTERVAL)).await.is_none() {
+            if is_stopped || timeout(FAILURE_RESEND_INTERVAL, &mut stop).await.is_ok() {
                 break;
             }
         }
@@ -169,7 +199,7 @@ impl DispatcherManager {
                 }
             }
             if !copies.is_empty() {
-                self.shared.report(Reports { copies, ..self.shared.reports() }).await;
+                self.shared.report(self.shared.reports().with_copies(copies)).await;
             }
             for (lane, share) in lanes.iter().zip(shares).filter(|(_, share)| !share.is_empty()) {
                 // A lane waits for nothing that can hang, so its queue empties. It is closed only after a failure.
@@ -177,6 +207,15 @@ impl DispatcherManager {
             }
         }
         Ok(())
+    }
+}
+
+impl fmt::Debug for DispatcherManager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DispatcherManager")
+            .field("changefeed", &self.shared.changefeed.id)
+            .field("epoch", &self.shared.epoch)
+            .finish_non_exhaustive()
     }
 }
 
@@ -201,9 +240,10 @@ impl Shared {
 
     pub(crate) fn reports(&self) -> Reports {
         let read = |ts: &AtomicU64| Ts(ts.load(Ordering::Relaxed));
-        let (received, last_commit) =
-            (self.received.iter().map(read).min().unwrap_or_default(), read(&self.last_commit));
-        Reports { received, last_commit, ..Reports::new(self.transport.node(), self.epoch) }
+        let mut reports = Reports::new(self.transport.node(), self.epoch);
+        reports.received = self.received.iter().map(read).min().unwrap_or_default();
+        reports.last_commit = read(&self.last_commit);
+        reports
     }
 
     pub(crate) async fn report(&self, reports: Reports) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use tiderace_common::codec::RowFormat;
-use tiderace_common::mock::{MockEventStore, Sample};
+use tiderace_common::mock::{MockEventStore, Sample, Unpinned};
 use tiderace_common::rows::RowBatch;
 use tiderace_common::schema::TableSchema;
 use tiderace_common::*;
@@ -16,12 +16,8 @@ const ROWS: usize = 20_000;
 const START: Position = Position::ddl(Ts(1));
 const RESOLVED: Ts = Ts(ROWS as u64);
 
-/// One definition for every table, and no DDL. A mock cannot wait for a resolved ts that never comes.
+/// One definition for every table, and no DDL. Unlike the fake, it takes no time to find a table.
 struct Unchanging(Arc<TableSchema>);
-
-impl HistoryPin for Unchanging {
-    fn advance(&mut self, _: Ts) {}
-}
 
 #[async_trait]
 impl SchemaStore for Unchanging {
@@ -29,13 +25,13 @@ impl SchemaStore for Unchanging {
         if ts < RESOLVED { Ok(RESOLVED) } else { std::future::pending().await }
     }
     async fn pin(&self, _: Ts) -> Result<Box<dyn HistoryPin>> {
-        Ok(Box::new(Self(self.0.clone())))
+        Ok(Box::new(Unpinned))
     }
     async fn table_schemas(&self, tables: &[(TableId, Ts)]) -> Result<Vec<Option<Arc<TableSchema>>>> {
         Ok(vec![Some(self.0.clone()); tables.len()])
     }
     async fn next_ddls(&self, _: &TableFilter, tables: &[(TableId, Ts)]) -> Result<NextDdls> {
-        Ok(NextDdls { resolved: RESOLVED, next: vec![None; tables.len()] })
+        Ok(NextDdls::new(RESOLVED, vec![None; tables.len()]))
     }
     async fn table_changes(&self, _: &TableFilter, _: Ts, _: Ts) -> Result<Vec<Arc<DdlEvent>>> {
         Ok(Vec::new())
@@ -43,15 +39,12 @@ impl SchemaStore for Unchanging {
     async fn tables(&self, _: &TableFilter, _: Ts) -> Result<TableSet> {
         Ok(TableSet::default())
     }
-    async fn blocker(&self) -> Option<Blocker> {
-        None
-    }
 }
 
 /// Gives every reader the same sorted `changes`.
 fn store(changes: Vec<RawChange>) -> MockEventStore {
     let mut store = MockEventStore::new();
-    let progress = |reader: &Reader| ReadProgress { reader: reader.id, resolved: RESOLVED, last_commit: RESOLVED };
+    let progress = |reader: &Reader| ReadProgress::new(reader.id, RESOLVED, RESOLVED);
     store.expect_register().returning(move |readers, _| Ok(readers.iter().map(progress).collect()));
     store.expect_unregister().return_const(());
     store.expect_release().return_const(());
@@ -63,7 +56,8 @@ fn store(changes: Vec<RawChange>) -> MockEventStore {
             bytes - change.payload_size() < max_bytes
         };
         let page: Vec<_> = rest.iter().take_while(has_room).cloned().collect();
-        Ok(ChangePage { more: page.len() < rest.len(), changes: page })
+        let more = page.len() < rest.len();
+        Ok(ChangePage::new(page, more))
     });
     store
 }

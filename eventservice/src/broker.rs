@@ -1,5 +1,11 @@
 //! The entry point, and what all connections share.
+//!
+//! Each connection is served by one task, a *session*, which owns its streams and never decodes a row. Decoding
+//! happens in *scans*, which run on their own tasks, as many at once as the broker has scan workers. "Needs
+//! attention" is state on the stream plus a list that holds it at most once, so no work can be dropped and
+//! scheduling it cannot block.
 
+use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
@@ -23,11 +29,12 @@ const QUEUE_DEPTH: usize = 16;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct BrokerOptions {
-    /// How many scans run at once, over all changefeeds.
+    /// How many scans run at once, over all changefeeds: from 1 to 1,024, and 8 by default.
     pub scan_workers: usize,
-    /// The stored bytes after which a scan stops and gives other streams their turn.
+    /// The stored bytes after which a scan stops and gives other streams their turn. About 500 KiB by default.
     pub scan_bytes: usize,
     /// The bytes of decoded rows of all changefeeds together. Each gets an equal share, or its quota if that is less.
+    /// By default only the quotas count.
     pub memory: usize,
 }
 
@@ -35,6 +42,26 @@ impl Default for BrokerOptions {
     fn default() -> Self {
         // A scan ends just past its size. Past a power of two, an allocator would round each batch up by a quarter.
         Self { scan_workers: 8, scan_bytes: 496 << 10, memory: usize::MAX }
+    }
+}
+
+impl BrokerOptions {
+    /// Sets [`scan_workers`](Self::scan_workers).
+    #[must_use]
+    pub fn with_scan_workers(self, scan_workers: usize) -> Self {
+        Self { scan_workers, ..self }
+    }
+
+    /// Sets [`scan_bytes`](Self::scan_bytes).
+    #[must_use]
+    pub fn with_scan_bytes(self, scan_bytes: usize) -> Self {
+        Self { scan_bytes, ..self }
+    }
+
+    /// Sets [`memory`](Self::memory).
+    #[must_use]
+    pub fn with_memory(self, memory: usize) -> Self {
+        Self { memory, ..self }
     }
 }
 
@@ -70,6 +97,7 @@ impl EventBroker {
     }
 
     /// One for each changefeed that has a connection. A name comes twice while connections under older settings linger.
+    #[doc(hidden)]
     pub fn loads(&self) -> Vec<Load> {
         self.changefeeds.lock().iter().filter_map(Weak::upgrade).map(|status| status.load()).collect()
     }
@@ -88,6 +116,12 @@ impl EventBroker {
     }
 }
 
+impl fmt::Debug for EventBroker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("EventBroker").field("options", &self.shared.options).finish_non_exhaustive()
+    }
+}
+
 impl Shared {
     pub(crate) fn next_registration(&self) -> Registration {
         Registration(self.registrations.fetch_add(1, Ordering::Relaxed))
@@ -101,7 +135,7 @@ impl EventService for EventBroker {
         let (event_queue, events) = mpsc::channel(QUEUE_DEPTH);
         let session = Session::new(self.shared.clone(), self.status_of(changefeed));
         tokio::spawn(session.run(request_queue, event_queue));
-        Ok(EventConnection { requests, events })
+        Ok(EventConnection::new(requests, events))
     }
 
     async fn read_snapshot(&self, changefeed: Arc<Changefeed>, span: Span, ts: Ts) -> Result<Box<dyn SnapshotScan>> {

@@ -72,10 +72,10 @@ mod tests {
     async fn unread_progress_stays_bounded_and_keeps_the_highest() {
         let inbox = Inbox::default();
         for ts in (0..100_000).rev() {
-            inbox.advanced(&[ReadProgress { reader: ReaderId(1), resolved: Ts(ts), last_commit: Ts(ts / 2) }]);
+            inbox.advanced(&[ReadProgress::new(ReaderId(1), Ts(ts), Ts(ts / 2))]);
         }
         assert!(inbox.news.lock().progress.len() <= 2 * MERGE_ABOVE + 1);
         let progress = inbox.take().await.progress;
-        assert_eq!(progress, [ReadProgress { reader: ReaderId(1), resolved: Ts(99_999), last_commit: Ts(49_999) }]);
+        assert_eq!(progress, [ReadProgress::new(ReaderId(1), Ts(99_999), Ts(49_999))]);
     }
 }

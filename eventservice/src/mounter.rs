@@ -97,8 +97,8 @@ impl Mounter {
         }
         if is_corrupt {
             if self.integrity != Integrity::Warn {
-                let message = format!("[CDC:ErrCorruptedDataMutation] {}: checksum mismatch", describe(rows, change));
-                return Err(Error::new(ErrorKind::Corrupt, message));
+                let message = format!("{}: checksum mismatch", describe(rows, change));
+                return Err(Error::new(ErrorKind::Corrupt, message).with_code("ErrCorruptedDataMutation"));
             }
             let count = self.corrupt_rows.fetch_add(1, Ordering::Relaxed) + 1;
             if count <= 100 || count.is_power_of_two() {

@@ -9,9 +9,12 @@ use tiderace_common::schema::{Layout, TableSchema};
 use tiderace_common::value::Value;
 use tiderace_common::{ChangeKind, Changefeed, EventFilter, EventRule, RawChange, Result, RowImage};
 
-use crate::Expression;
+use crate::expr::Expression;
 
 /// Checks that a changefeed's value expressions can be evaluated on the rows of `table`.
+///
+/// Call it before the changefeed starts. Otherwise an expression that does not fit fails the stream at the first row
+/// that needs it.
 pub fn check_row_filters(changefeed: &Changefeed, table: &TableSchema) -> Result<()> {
     let filter = RowFilter::new(changefeed, table, &matching_rules(changefeed, table));
     let refusal = filter.expressions.into_iter().find_map(|(_, expression)| expression.err());

@@ -104,7 +104,7 @@ impl ScanQueue {
                                 Outcome::Nothing(cursor)
                             } else {
                                 let memory = memory.split_off(rows.memory_size());
-                                Outcome::Rows(RowsEvent { rows: Arc::new(rows), cursor, memory })
+                                Outcome::Rows(RowsEvent::new(Arc::new(rows), cursor, memory))
                             }
                         }
                         Err(error) => Outcome::Failed(error),

@@ -113,7 +113,7 @@ fn cursor_before(next: &RawChange, (commit_ts, start_ts): (Ts, Ts), last: Change
     let after = last.max(ChangeKey::before_transaction(commit_ts, start_ts));
     // Every table may keep such a cursor. A key that shared the store's buffer would keep all of that, in no budget.
     let own = |after: ChangeKey| ChangeKey { key: after.key.to_vec().into(), ..after };
-    let partial = (next.commit_ts == commit_ts).then(|| Box::new(PartialScan { after: own(after), pass }));
+    let partial = (next.commit_ts == commit_ts).then(|| Box::new(PartialScan::new(own(after), pass)));
     Cursor { position: Position::dml(next.commit_ts).prev(), partial }
 }
 
@@ -130,7 +130,7 @@ struct Changes {
 
 impl Changes {
     fn after(after: ChangeKey) -> Self {
-        Self { after, page: ChangePage { changes: Vec::new(), more: true }, next: 0 }
+        Self { after, page: ChangePage::new(Vec::new(), true), next: 0 }
     }
 
     fn needs_page(&self) -> bool {

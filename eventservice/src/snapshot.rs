@@ -87,7 +87,7 @@ impl SpanScan {
         rows.mark_snapshot();
         rows.reserve(pairs.len(), pairs.len(), stored_bytes);
         for (key, value) in pairs {
-            let row = RawChange { commit_ts: self.ts, start_ts: self.ts, key, value, old_value: Bytes::new() };
+            let row = RawChange::new(self.ts, self.ts, key, value, Bytes::new());
             self.status.mounter.mount_stored(&mut rows, &row, self.filter.as_deref())?;
         }
         if self.filter.is_some() {
@@ -165,6 +165,8 @@ impl SnapshotScan for SpanScan {
             self.rest.start = rest.clone();
             rows_left = self.rows_left(self.place(rest)).await?;
         }
-        Ok(SnapshotPage { rows: Arc::new(rows), read, rest, rows_left, memory })
+        let mut page = SnapshotPage::new(Arc::new(rows), read, rest, memory);
+        page.rows_left = rows_left;
+        Ok(page)
     }
 }

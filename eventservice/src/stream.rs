@@ -208,7 +208,7 @@ impl Stream {
 
     /// An answer cannot expose a lost event, so it does not put off the next repeat.
     pub(crate) fn answer(&self, event: Event) -> StreamEvent {
-        StreamEvent { dispatcher: self.id, epoch: self.epoch, sequence: self.sequence, event }
+        StreamEvent::new(self.id, self.epoch, self.sequence, event)
     }
 
     fn unnumbered(&mut self, event: Event) -> StreamEvent {

@@ -6,21 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use tiderace_common::mock::{MockMetadataStore, MockPdClient, MockSchemaStore, MockTransport};
+use tiderace_common::mock::{MockMetadataStore, MockPdClient, MockSchemaStore, MockTransport, Unpinned};
 use tiderace_common::*;
 use tiderace_maintainer::{Maintainer, MaintainerOptions, Progress, Services};
 use tokio::sync::{mpsc, watch};
-use tokio_util::sync::CancellationToken;
 
 /// The trigger is one of them.
 const DISPATCHERS: usize = 10_000;
-const TERM: Term = Term { epoch: MaintainerEpoch(1), checkpoint: Ts(1) };
-
-struct Unpinned;
-
-impl HistoryPin for Unpinned {
-    fn advance(&mut self, _: Ts) {}
-}
+const TERM: Term = Term::new(MaintainerEpoch(1), Ts(1));
 
 /// Plays the dispatchers of a running maintainer.
 struct Dispatchers {
@@ -41,7 +34,7 @@ impl Dispatchers {
         metadata.expect_save_checkpoint().return_const(Ok(()));
         let mut schemas = MockSchemaStore::new();
         let replicated = (1..DISPATCHERS as i64).map(TableId).collect();
-        schemas.expect_tables().return_const(Ok(TableSet { replicated, ineligible: Vec::new() }));
+        schemas.expect_tables().return_const(Ok(TableSet::new(replicated)));
         schemas.expect_table_changes().return_const(Ok(Vec::new()));
         schemas.expect_wait_resolved_above().return_const(Ok(Ts::MAX));
         schemas.expect_pin().returning(|_| Ok(Box::new(Unpinned)));
@@ -52,11 +45,11 @@ impl Dispatchers {
 
         let (pd, schemas, metadata, transport) =
             (Arc::new(pd), Arc::new(schemas), Arc::new(metadata), Arc::new(transport));
-        let services = Services { pd, schemas, metadata, transport };
+        let services = Services::new(pd, schemas, metadata, transport);
         let changefeed = Arc::new(Changefeed::new("bench".parse().expect("a valid id")));
         let (publisher, progress) = watch::channel(Progress::default());
         let maintainer = Maintainer::new(changefeed, TERM, services, MaintainerOptions::default(), publisher);
-        tokio::spawn(maintainer.run(CancellationToken::new()));
+        tokio::spawn(maintainer.run(std::future::pending()));
 
         let mut this =
             Self { ids: vec![DispatcherId(0); DISPATCHERS], orders, reports, progress, now: TERM.checkpoint };
@@ -68,7 +61,7 @@ impl Dispatchers {
     }
 
     async fn report(&self, statuses: impl Iterator<Item = Status>) {
-        let reports = Reports { statuses: statuses.collect(), ..Reports::new("node".into(), TERM.epoch) };
+        let reports = Reports::new("node".into(), TERM.epoch).with_statuses(statuses.collect());
         self.reports.send(reports).await.expect("a maintainer");
     }
 
@@ -77,7 +70,7 @@ impl Dispatchers {
         let mut all = Vec::new();
         while all.len() < DISPATCHERS {
             let batch = self.orders.recv().await.expect("a maintainer").orders;
-            self.report(batch.iter().map(|(id, _)| Status { id: *id, flushed, stage: Stage::Running })).await;
+            self.report(batch.iter().map(|(id, _)| Status::new(*id, flushed, Stage::Running))).await;
             all.extend(batch);
         }
         all
@@ -89,9 +82,9 @@ impl Dispatchers {
         for (first, ids) in (0..).step_by(width).zip(self.ids.chunks(width)) {
             self.now = self.now.next();
             let scope = if width == DISPATCHERS { Scope::All } else { Scope::of((first..).take(width).map(TableId)) };
-            let barrier = Barrier { position: Position::ddl(self.now), scope };
+            let barrier = Barrier::new(Position::ddl(self.now), scope);
             let flushed = barrier.position.prev();
-            waiting.extend(ids.iter().map(|&id| Status { id, flushed, stage: Stage::Waiting(barrier.clone()) }));
+            waiting.extend(ids.iter().map(|&id| Status::new(id, flushed, Stage::Waiting(barrier.clone()))));
         }
         self.report(waiting.into_iter()).await;
         let orders = self.obey(Position::ddl(self.now)).await;

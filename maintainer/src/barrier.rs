@@ -56,7 +56,7 @@ impl Barriers {
             }
         }
         // A dispatcher that is Writing without having waited writes a DDL that concerns it alone.
-        if let Some(Status { id, stage: Stage::Waiting(Barrier { position, scope }), .. }) = after {
+        if let Some(Status { id, stage: Stage::Waiting(Barrier { position, scope, .. }), .. }) = after {
             let new = || Gathering {
                 scope: scope.clone(),
                 arrived: BTreeMap::new(),
@@ -160,6 +160,6 @@ impl Gathering {
 fn barrier_of(status: &Status) -> Option<&Barrier> {
     match &status.stage {
         Stage::Waiting(barrier) | Stage::Writing(barrier) => Some(barrier),
-        Stage::Running | Stage::Stopped(_) => None,
+        _ => None,
     }
 }

@@ -10,11 +10,12 @@ use tiderace_common::{
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use tokio_util::sync::CancellationToken;
 
+use crate::Services;
 use crate::controller::Controller;
 use crate::hosts::Demand;
 use crate::maintainer::{Context, Inputs};
+use crate::sink::definitions;
 use crate::snapshot::{Plan, Start};
-use crate::{Services, definitions};
 
 /// The pace of every resend.
 pub(crate) const TICK: Duration = Duration::from_secs(1);
@@ -149,7 +150,8 @@ impl<'a> Driver<'a> {
         self.arrange(None).await?;
         self.controller.handle_tick();
         self.plan.iter_mut().for_each(|plan| plan.handle_tick());
-        if self.moved_at.elapsed() >= self.context.options.stall_after + idle_pace(self.controller.table_count()) {
+        let patience = self.context.options.stall_after.saturating_add(idle_pace(self.controller.table_count()));
+        if self.moved_at.elapsed() >= patience {
             match &self.plan {
                 Some(plan) => self.context.blame(plan.blocker(&self.controller.spans.nodes), self.moved_at),
                 None => self.context.explain(&mut self.controller, self.moved_at).await,

@@ -1,11 +1,15 @@
 //! Keeps the upstream's garbage collection behind a checkpoint.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tiderace_common::{Error, ErrorKind, PdClient, Result, Ts};
 
-/// One service safe point in PD.
+/// One service safe point in PD, which keeps TiDB from collecting what a changefeed has yet to read.
+///
+/// Call [`keep`](Self::keep) with the saved checkpoint before the first term, and again well within each `ttl`.
+/// Dropping it leaves the safe point to lapse, so that a restarted process can resume.
 pub struct GcHold {
     pd: Arc<dyn PdClient>,
     service: String,
@@ -38,5 +42,11 @@ impl GcHold {
     /// Lets GC go on.
     pub async fn release(&self) -> Result<()> {
         self.pd.update_service_safe_point(&self.service, Duration::ZERO, Ts::ZERO).await.map(drop)
+    }
+}
+
+impl fmt::Debug for GcHold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GcHold").field("service", &self.service).field("ttl", &self.ttl).finish_non_exhaustive()
     }
 }

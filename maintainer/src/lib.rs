@@ -1,13 +1,8 @@
-//! The maintainer of a changefeed, and the cluster that places maintainers.
-//!
-//! A [`Maintainer`] starts a dispatcher for every table of the changefeed, brings them through barriers and saves the
-//! checkpoint. It keeps no state of its own beyond that checkpoint: every order is worked out from the statuses that
-//! dispatchers keep reporting, so a lost message only delays it. [`GcHold`] keeps the upstream's GC behind the
-//! checkpoint. In a [`cluster`], a maintainer also spreads its spans over the nodes. While it copies a [`Snapshot`],
-//! it saves that too.
+#![doc = include_str!("../README.md")]
+#![deny(missing_docs)]
 
 mod barrier;
-pub mod cluster;
+mod cluster;
 mod controller;
 mod driver;
 mod gc_hold;
@@ -21,10 +16,23 @@ mod sink;
 mod snapshot;
 mod spans;
 mod stall;
+mod stop;
+mod version;
 
 pub use gc_hold::GcHold;
 pub use maintainer::{Maintainer, Progress, Services};
-pub use options::{Balancing, Copying, MaintainerOptions, Splitting};
-pub use requests::{MaintainerHandle, SpanStatus};
-pub use sink::{close_sink, definitions};
+pub use options::{Copying, MaintainerOptions, Splitting};
 pub use snapshot::{Snapshot, SnapshotStage};
+pub use stop::StopSignal;
+
+/// What Tiderace's own crates need. It may change in any release.
+#[doc(hidden)]
+pub mod unstable {
+    pub use crate::cluster::{
+        ChangefeedInfo, Directory, Host, Liveness, Member, MemberOptions, NodeInfo, Record, RunningError, SafePoints,
+        Setup, State,
+    };
+    pub use crate::options::Balancing;
+    pub use crate::requests::{MaintainerHandle, SpanStatus};
+    pub use crate::sink::{close_sink, definitions};
+}

@@ -1,5 +1,6 @@
 //! A maintainer's term from beginning to end, and the saving of its checkpoint.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,12 +17,14 @@ use crate::driver::Driver;
 use crate::hosts::Hosts;
 use crate::nodes::Outbox;
 use crate::requests::Request;
-use crate::{MaintainerOptions, Snapshot, SnapshotStage};
+use crate::stop::relaying;
+use crate::{MaintainerOptions, Snapshot, SnapshotStage, StopSignal};
 
 const SAVE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What a [`Maintainer`] works through.
 #[derive(Clone)]
+#[non_exhaustive]
 pub struct Services {
     /// Tells the time at which the maintainer takes over, and where tables can be split.
     pub pd: Arc<dyn PdClient>,
@@ -29,8 +32,26 @@ pub struct Services {
     pub schemas: Arc<dyn SchemaStore>,
     /// Keeps the checkpoint.
     pub metadata: Arc<dyn MetadataStore>,
-    /// Reaches the dispatchers. The trigger runs on the transport's own node, and outside a cluster all of them do.
+    /// Reaches the dispatchers. They run on the transport's own node.
     pub transport: Arc<dyn Transport>,
+}
+
+impl Services {
+    /// Joins the four.
+    pub fn new(
+        pd: Arc<dyn PdClient>,
+        schemas: Arc<dyn SchemaStore>,
+        metadata: Arc<dyn MetadataStore>,
+        transport: Arc<dyn Transport>,
+    ) -> Self {
+        Self { pd, schemas, metadata, transport }
+    }
+}
+
+impl fmt::Debug for Services {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Services").field("node", &self.transport.node()).finish_non_exhaustive()
+    }
 }
 
 /// How far a changefeed has got.
@@ -55,12 +76,22 @@ pub struct Progress {
 
 impl Progress {
     /// When a snapshot last got further.
+    #[doc(hidden)]
     pub fn copied_at(&self) -> Ts {
         self.snapshot.as_ref().map_or(Ts::ZERO, |snapshot| snapshot.advanced)
+    }
+
+    /// A snapshot's rows have the checkpoint as their ts, and a consumer drops what follows a watermark of it. So the
+    /// sink is told of no checkpoint meanwhile.
+    pub(crate) fn is_copying(&self) -> bool {
+        self.snapshot.as_ref().is_some_and(|snapshot| snapshot.stage == SnapshotStage::Copying)
     }
 }
 
 /// Maintains one changefeed for one [`Term`].
+///
+/// After a [retryable](Error::is_retryable) failure, [begin another term](MetadataStore::begin_term) with a new
+/// maintainer and new dispatchers. They resume from the saved checkpoint.
 pub struct Maintainer {
     context: Context,
     inputs: Inputs,
@@ -110,9 +141,30 @@ impl Maintainer {
         self
     }
 
-    /// Runs until `stop`, until the target ts is reached or until something fails, and saves the checkpoint in each
-    /// case. Stop the dispatchers first, so that their last reports count.
-    pub async fn run(self, stop: CancellationToken) -> Result<()> {
+    /// Runs until `stop` completes, until the target ts is reached or until something fails, and saves the checkpoint
+    /// in each case. Stop the dispatchers first, so that their last reports count.
+    ///
+    /// A [`Snapshot`], and a sink that [wants the tables](Sink::wants_tables), need [`run_beside`](Self::run_beside).
+    pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
+        let token = CancellationToken::new();
+        relaying(stop, &token, self.serve(token.clone())).await
+    }
+
+    /// Runs as [`run`](Self::run) does, beside this node's dispatchers, and returns when both have ended.
+    ///
+    /// `dispatchers` returns the future that runs them until the signal, which is spawned. On `stop` they go first, so
+    /// their last reports are saved. They write to `sink`, which the caller [closes](Sink::close) afterwards.
+    pub async fn run_beside<F: Future<Output = ()> + Send + 'static>(
+        self,
+        sink: Arc<dyn Sink>,
+        dispatchers: impl FnOnce(StopSignal) -> F,
+        stop: impl Future<Output = ()>,
+    ) -> Result<()> {
+        let token = CancellationToken::new();
+        relaying(stop, &token, self.serve_beside(sink, |stop| dispatchers(StopSignal::new(stop)), &token)).await
+    }
+
+    async fn serve(self, stop: CancellationToken) -> Result<()> {
         let Self { context, inputs } = self;
         let history = context.services.schemas.pin(context.term.checkpoint).await?;
         let outcome = tokio::select! {
@@ -124,17 +176,15 @@ impl Maintainer {
         outcome.and(saved.map(drop))
     }
 
-    /// Runs beside this node's dispatchers, which write to `sink`, and returns when both have ended.
-    ///
-    /// `dispatchers` is given the token that stops them. On `stop` they go first, so their last reports are saved.
-    pub async fn run_beside<F: Future<Output = ()> + Send + 'static>(
+    pub(crate) async fn serve_beside<F: Future<Output = ()> + Send + 'static>(
         mut self,
         sink: Arc<dyn Sink>,
         dispatchers: impl FnOnce(CancellationToken) -> F,
         stop: &CancellationToken,
     ) -> Result<()> {
         // Rows that gather hold the checkpoint without being stuck.
-        self.context.options.stall_after += sink.gathering().map_or(Duration::ZERO, |gathering| gathering.interval);
+        let gathering = sink.gathering().map_or(Duration::ZERO, |gathering| gathering.interval);
+        self.context.options.stall_after = self.context.options.stall_after.saturating_add(gathering);
         self.context.sink = Some(sink);
         let (stop_dispatchers, stop_maintainer) = (stop.child_token(), CancellationToken::new());
         let (dispatching, ended) = (dispatchers(stop_dispatchers.clone()), stop_maintainer.clone().drop_guard());
@@ -148,7 +198,7 @@ impl Maintainer {
             }
         });
         let progress = self.context.progress.clone();
-        let outcome = self.run(stop_maintainer).await;
+        let outcome = self.serve(stop_maintainer).await;
         stop_dispatchers.cancel();
         if let Err(error) = &outcome {
             let blocker = Blocker::new(
@@ -164,15 +214,22 @@ impl Maintainer {
     }
 }
 
+impl fmt::Debug for Maintainer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Maintainer")
+            .field("changefeed", &self.context.changefeed.id)
+            .field("term", &self.context.term)
+            .finish_non_exhaustive()
+    }
+}
+
 impl Context {
     /// What cannot be sent is given again at the next tick.
     pub(crate) async fn send(&self, to: &NodeId, start_floor: DispatcherId, orders: Outbox) {
         let transport = &self.services.transport;
-        // A snapshot's rows have the checkpoint as their ts, and a consumer drops what follows a watermark of it.
-        let is_copying = self.progress.borrow().snapshot.as_ref().is_some_and(|it| it.stage == SnapshotStage::Copying);
-        let tells_sink = *to == transport.node() && !is_copying;
+        let tells_sink = *to == transport.node() && !self.progress.borrow().is_copying();
         let checkpoint = if tells_sink { self.progress.borrow().checkpoint } else { Ts::ZERO };
-        let orders = Orders { epoch: self.term.epoch, start_floor, checkpoint, orders };
+        let orders = Orders::new(self.term.epoch, start_floor, checkpoint, orders);
         if let Err(error) = transport.send_orders(to, &self.changefeed.id, orders).await {
             tracing::debug!(changefeed = %self.changefeed.id, %error, "orders were not sent");
         }

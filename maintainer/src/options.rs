@@ -9,14 +9,15 @@ use tiderace_common::schema::{HandleKind, TableSchema};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct MaintainerOptions {
-    /// The least time between two saves of the checkpoint.
+    /// The least time between two saves of the checkpoint: a second by default.
     pub save_interval: Duration,
-    /// How long the checkpoint may stand still before [`Progress::blocker`](crate::Progress::blocker) says why, on top
-    /// of the [`idle_pace`](tiderace_common::idle_pace) of its tables.
+    /// How long the checkpoint may stand still before [`Progress::blocker`](crate::Progress::blocker) says why: 5
+    /// seconds by default. Very many tables add to it, about 5 seconds for a million.
     pub stall_after: Duration,
     /// When a table is cut into several spans. Without it, none is.
     pub splitting: Option<Splitting>,
     /// When spans change nodes for their traffic.
+    #[doc(hidden)]
     pub balancing: Balancing,
     /// How a snapshot is copied, if the metadata asks for one.
     pub copying: Copying,
@@ -104,7 +105,89 @@ impl Default for Balancing {
     }
 }
 
+impl MaintainerOptions {
+    /// Sets [`save_interval`](Self::save_interval).
+    #[must_use]
+    pub fn with_save_interval(self, save_interval: Duration) -> Self {
+        Self { save_interval, ..self }
+    }
+
+    /// Sets [`stall_after`](Self::stall_after).
+    #[must_use]
+    pub fn with_stall_after(self, stall_after: Duration) -> Self {
+        Self { stall_after, ..self }
+    }
+
+    /// Sets [`splitting`](Self::splitting).
+    #[must_use]
+    pub fn with_splitting(self, splitting: Splitting) -> Self {
+        Self { splitting: Some(splitting), ..self }
+    }
+
+    /// Sets [`copying`](Self::copying).
+    #[must_use]
+    pub fn with_copying(self, copying: Copying) -> Self {
+        Self { copying, ..self }
+    }
+}
+
+impl Copying {
+    /// Sets [`existing`](Self::existing).
+    #[must_use]
+    pub fn with_existing(self, existing: ExistingRows) -> Self {
+        Self { existing, ..self }
+    }
+
+    /// Sets [`rate_limit`](Self::rate_limit).
+    #[must_use]
+    pub fn with_rate_limit(self, rate_limit: u64) -> Self {
+        Self { rate_limit, ..self }
+    }
+
+    /// Sets [`spreads_tables`](Self::spreads_tables).
+    #[must_use]
+    pub fn with_spreads_tables(self, spreads_tables: bool) -> Self {
+        Self { spreads_tables, ..self }
+    }
+
+    /// Sets [`empties_keyless`](Self::empties_keyless).
+    #[must_use]
+    pub fn with_empties_keyless(self, empties_keyless: bool) -> Self {
+        Self { empties_keyless, ..self }
+    }
+}
+
 impl Splitting {
+    /// Sets [`region_threshold`](Self::region_threshold).
+    #[must_use]
+    pub fn with_region_threshold(self, region_threshold: usize) -> Self {
+        Self { region_threshold, ..self }
+    }
+
+    /// Sets [`regions_per_span`](Self::regions_per_span).
+    #[must_use]
+    pub fn with_regions_per_span(self, regions_per_span: usize) -> Self {
+        Self { regions_per_span, ..self }
+    }
+
+    /// Sets [`refresh_interval`](Self::refresh_interval).
+    #[must_use]
+    pub fn with_refresh_interval(self, refresh_interval: Duration) -> Self {
+        Self { refresh_interval, ..self }
+    }
+
+    /// Sets [`write_threshold`](Self::write_threshold).
+    #[must_use]
+    pub fn with_write_threshold(self, write_threshold: u64) -> Self {
+        Self { write_threshold, ..self }
+    }
+
+    /// Sets [`is_forced`](Self::is_forced).
+    #[must_use]
+    pub fn with_is_forced(self, is_forced: bool) -> Self {
+        Self { is_forced, ..self }
+    }
+
     /// Each value of a unique key stays in one span only if that key is the one that rows are stored under.
     pub(crate) fn allows(&self, table: &TableSchema) -> bool {
         let layout = table.layout();

@@ -120,16 +120,19 @@ impl Driver<'_> {
         let (at, spans) = (self.controller.applied(), &mut self.controller.spans);
         let parts = spans.of(table);
         if parts.is_empty() || table == TableId::TRIGGER {
-            return Err(Error::invalid(format_args!("[CDC:ErrTableIsNotFounded] the changefeed has no table {table}")));
+            return Err(
+                Error::invalid(format_args!("the changefeed has no table {table}")).with_code("ErrTableIsNotFounded")
+            );
         }
         if !parts.iter().all(Part::can_hand_over) {
             return Err(Error::unavailable(format_args!("table {table} is starting or changing hands; try again")));
         }
-        let refused = |why: &str| Error::invalid(format_args!("[CDC:ErrAPIInvalidParam] table {table} {why}"));
+        let refused = |why: &str| Error::invalid(format_args!("table {table} {why}")).with_code("ErrAPIInvalidParam");
         match change {
             Change::Move(node) => {
                 let to = spans.nodes.find(&node).filter(|to| spans.nodes[*to].is_open).ok_or_else(|| {
-                    Error::invalid(format_args!("[CDC:ErrCaptureNotExist] node {node} is unknown, or takes no tables"))
+                    Error::invalid(format_args!("node {node} is unknown, or takes no tables"))
+                        .with_code("ErrCaptureNotExist")
                 })?;
                 let ids: Vec<_> = parts.iter().filter(|it| it.node != Some(to)).map(|it| it.status.id).collect();
                 ids.into_iter().for_each(|id| spans.relocate(id, to));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tiderace_common::schema::TableSchema;
-use tiderace_common::{Error, Result, SchemaStore, Sink, TableFilter, TableSet, Ts};
+use tiderace_common::{ChangefeedId, Error, Result, SchemaStore, Sink, TableFilter, TableSet, Ts};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -26,7 +26,12 @@ pub async fn definitions(
 
 /// Closes a sink, after telling it the `checkpoint` that was saved once its dispatchers had gone, which consumers wait
 /// for. After `stop` it gets only a few seconds for that, and a failure is only logged.
-pub async fn close_sink(sink: &dyn Sink, checkpoint: Option<Ts>, stop: &CancellationToken) -> Result<()> {
+pub async fn close_sink(
+    changefeed: &ChangefeedId,
+    sink: &dyn Sink,
+    checkpoint: Option<Ts>,
+    stop: &CancellationToken,
+) -> Result<()> {
     let given_up = async {
         stop.cancelled().await;
         sleep(CLOSE_TIMEOUT).await;
@@ -40,11 +45,11 @@ pub async fn close_sink(sink: &dyn Sink, checkpoint: Option<Ts>, stop: &Cancella
         None => Ok(()),
     };
     if timeout(CLOSE_TIMEOUT, sink.close()).await.is_err() {
-        tracing::warn!("the sink did not close in time");
+        tracing::warn!(%changefeed, "the sink did not close in time");
     }
     match written {
         Err(error) if stop.is_cancelled() => {
-            tracing::warn!(%error, "the sink lacks the last checkpoint");
+            tracing::warn!(%changefeed, %error, "the sink lacks the last checkpoint");
             Ok(())
         }
         written => written,

@@ -38,9 +38,9 @@ async fn open() -> SchemaHistory {
             "query": format!("ALTER TABLE t{id} ADD v INT"),
             "binlog": {"SchemaVersion": id, "TableInfo": table.column("v int").json()},
         });
-        let key = record_key(JOB_TABLE, Handle::Int(id.0)).into();
-        let value = encode_row(&[(JOB_META_COLUMN, Value::Binary(job.to_string().as_bytes()))]).into();
-        source.commit(vec![RawChange { commit_ts, start_ts: START, key, value, old_value: Default::default() }]).await;
+        let key = record_key(JOB_TABLE, Handle::Int(id.0));
+        let value = encode_row(&[(JOB_META_COLUMN, Value::Binary(job.to_string().as_bytes()))]);
+        source.commit(vec![RawChange::new(commit_ts, START, key, value, Vec::new())]).await;
     }
     source.resolve(RESOLVED).await;
     let store = SchemaHistory::open(Arc::new(pd), Arc::new(snapshot), Arc::new(source), Options::new("bench"));

@@ -129,14 +129,14 @@ impl Effect {
         let no_key = "it leaves no primary key or not-null unique key; set force-replicate to keep the table, \
                       or ignore-ineligible-table to leave it out";
         self.refuse(renamed_in, into_filter)
-            .map(|refusal| Error::new(refusal.kind(), format_args!("[CDC:ErrSyncRenameTableFailed] {refusal}")))
+            .map(|refusal| refusal.with_code("ErrSyncRenameTableFailed"))
             .or_else(|| self.refuse(keyless, no_key))
             .or_else(|| self.refuse(textless.map(|each| each.name.to_string()), "the job lacks the statement's text"))
     }
 
     fn refuse_routing(&self, objection: &Objection) -> Option<Error> {
         let refusal = self.refuse(std::iter::once(objection.subject.clone()), &objection.reason)?;
-        Some(Error::new(refusal.kind(), format_args!("[CDC:{}] {refusal}", objection.code)))
+        Some(refusal.with_code(objection.code))
     }
 
     /// A refusal, if there are any `tables`.

@@ -1,8 +1,5 @@
-//! TiDB's schema history, from a snapshot and the DDL jobs after it.
-//!
-//! [`SchemaHistory`] implements [`SchemaStore`](tiderace_common::SchemaStore). It holds TiDB's GC with a service safe
-//! point, loads the catalog there, and follows `mysql.tidb_ddl_job`. Each finished job is reduced once to its effect,
-//! the tables before and after it. Every answer, under every filter, is derived from those effects.
+#![doc = include_str!("../README.md")]
+#![deny(missing_docs)]
 
 mod action;
 mod catalog;

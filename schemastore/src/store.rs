@@ -1,6 +1,7 @@
 //! The store's start, its end and its answers.
 
 use std::cell::LazyCell;
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,11 +32,12 @@ use crate::targets;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
-    /// Names this node's GC keeper. It must differ between nodes, and should stay the same across restarts.
+    /// Names this process's service safe point in PD, its *GC keeper*. Any text will do, since nothing connects to it.
+    /// It must differ between processes, and should stay the same across restarts.
     pub advertise_address: String,
     /// How long one step against the upstream is retried. At start-up, the store then fails to open.
     pub upstream_timeout: Duration,
-    /// How often the keeper is renewed and history is collected.
+    /// How often the keeper is renewed and history is collected. The keeper lapses two hours after its last renewal.
     pub gc_interval: Duration,
 }
 
@@ -47,6 +49,18 @@ impl Options {
             upstream_timeout: Duration::from_secs(30),
             gc_interval: Duration::from_secs(120),
         }
+    }
+
+    /// Sets [`upstream_timeout`](Self::upstream_timeout).
+    #[must_use]
+    pub fn with_upstream_timeout(self, upstream_timeout: Duration) -> Self {
+        Self { upstream_timeout, ..self }
+    }
+
+    /// Sets [`gc_interval`](Self::gc_interval).
+    #[must_use]
+    pub fn with_gc_interval(self, gc_interval: Duration) -> Self {
+        Self { gc_interval, ..self }
     }
 }
 
@@ -61,7 +75,8 @@ pub struct SchemaHistory {
 }
 
 impl SchemaHistory {
-    /// Holds GC where it stands, loads the schema there, and starts following DDL jobs.
+    /// Holds GC where it stands, loads the schema there, and starts following DDL jobs on a task of the caller's
+    /// Tokio runtime. It fails if the upstream gives no usable answer within [`Options::upstream_timeout`].
     pub async fn open(
         pd: Arc<dyn PdClient>,
         snapshots: Arc<dyn SnapshotReader>,
@@ -113,6 +128,12 @@ impl SchemaHistory {
         self.shared.stop(Error::unavailable("the schema store is closed")).await;
         // The keeper expires by itself, so a PD that is away must not hold up the end for long.
         retry(self.shared.options.upstream_timeout / 10, || self.shared.keeper.remove()).await
+    }
+}
+
+impl fmt::Debug for SchemaHistory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SchemaHistory").field("options", &self.shared.options).finish_non_exhaustive()
     }
 }
 
@@ -177,7 +198,7 @@ impl SchemaStore for SchemaHistory {
         let next = tables.iter().map(|&(id, after)| {
             history.next(id, after, |effect| effect.event(&filter, &history).filter(|event| event.scope.includes(id)))
         });
-        Ok(NextDdls { resolved: history.resolved(), next: next.collect::<Result<_>>()? })
+        Ok(NextDdls::new(history.resolved(), next.collect::<Result<_>>()?))
     }
 
     async fn table_changes(&self, filter: &TableFilter, after: Ts, until: Ts) -> Result<Vec<Arc<DdlEvent>>> {

@@ -140,10 +140,10 @@ impl<'a> Names<'a> {
         let renaming = Renaming { default: &view.name().schema, routed_default: &routed.schema, target: &target };
         text.route_tables(&renaming).map_err(|cause| {
             let message = format_args!(
-                "[CDC:ErrTableRoutingFailed] the view {} cannot be created: {cause}. To go on, leave it out of the filter",
+                "the view {} cannot be created: {cause}. To go on, leave it out of the filter",
                 view.name()
             );
-            Error::new(ErrorKind::Unsupported, message)
+            Error::new(ErrorKind::Unsupported, message).with_code("ErrTableRoutingFailed")
         })?;
         Ok(text.render().get(HEAD.len()..).unwrap_or_default().to_owned())
     }

@@ -1,8 +1,29 @@
-//! A stand-in TiDB cluster that speaks PD's and TiKV's gRPC protocols.
+#![doc = include_str!("../README.md")]
+#![deny(missing_docs)]
 
-pub mod cluster;
-pub mod encode;
-pub mod follow;
-pub mod tidb;
-pub mod trace;
-pub mod workload;
+mod cluster;
+mod encode;
+#[cfg(feature = "cli")]
+mod follow;
+mod stand_in;
+mod tidb;
+mod trace;
+mod workload;
+
+pub use stand_in::{Options, Table, Testbed, Transaction, Value};
+
+/// Every part of the testbed, for Tiderace's own tests and benchmarks. It can change in any release.
+#[doc(hidden)]
+pub mod unstable {
+    macro_rules! expose {
+        ($($module:ident),*) => {$(
+            pub mod $module {
+                pub use crate::$module::*;
+            }
+        )*};
+    }
+
+    expose!(cluster, encode, tidb, trace, workload);
+    #[cfg(feature = "cli")]
+    expose!(follow);
+}

@@ -9,14 +9,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, Parser, ValueEnum};
-use tiderace_testbed::cluster::{Cluster, ClusterOptions, GcSemantics};
-use tiderace_testbed::follow::{Follower, Progress};
-use tiderace_testbed::tidb::{Tidb, TidbOptions};
-use tiderace_testbed::trace::{self, Replay, Trace};
-use tiderace_testbed::workload::{self, WorkloadOptions};
+use tiderace_testbed::unstable::cluster::{Cluster, ClusterOptions, GcSemantics};
+use tiderace_testbed::unstable::follow::{Follower, Progress};
+use tiderace_testbed::unstable::tidb::{Tidb, TidbOptions};
+use tiderace_testbed::unstable::trace::{self, Replay, Trace};
+use tiderace_testbed::unstable::workload;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
 
 /// `testbed receive` is the baseline of a benchmark, and is tuned as `cdc` is.
 #[global_allocator]
@@ -174,7 +173,7 @@ async fn write(cluster: &Cluster, arguments: &Serve) -> Result<()> {
     };
     writeln!(std::io::stdout(), "ready {}", cluster.pd_url())?;
     let Some(follower) = follower else {
-        return Ok(workload::run(&tidb, WorkloadOptions::default(), CancellationToken::new()).await?);
+        return Ok(workload::run(&tidb, std::future::pending()).await?);
     };
     let (progress, updates) = watch::channel(Progress::default());
     tokio::select! {

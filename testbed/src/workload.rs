@@ -1,10 +1,11 @@
 //! The built-in workload: a small shop. Every statement that it files as a DDL job also runs on MySQL.
 
 use std::collections::VecDeque;
+use std::pin::pin;
 use std::time::Duration;
 
 use fastrand::Rng;
-use tokio_util::sync::CancellationToken;
+use tokio::time::timeout;
 
 use crate::encode::{Datum, Decimal, Json, Time, TimeKind};
 use crate::tidb::{Action, Column, Ddl, Index, Result, Table, TableName, Tidb, Transaction};
@@ -37,35 +38,22 @@ const STATUS: usize = 4;
 /// Past this many, the oldest order is deleted.
 const MAX_ORDERS: usize = 20;
 const STEPS_PER_DDL: u64 = 40;
+/// The pause between two transactions, once the opening burst is over.
+const PAUSE: Duration = Duration::from_millis(400);
 
-/// The settings of the workload.
-#[derive(Clone, Debug)]
-pub struct WorkloadOptions {
-    /// The pause between two transactions, once the opening burst is over.
-    pub interval: Duration,
-    /// Decides who buys what.
-    pub seed: u64,
-}
-
-impl Default for WorkloadOptions {
-    fn default() -> Self {
-        Self { interval: Duration::from_millis(400), seed: 0 }
-    }
-}
-
-/// Creates the database `shop`, makes every kind of change in it at once, and then trades until `stop` is cancelled.
+/// Creates the database `shop`, makes every kind of change in it at once, and then trades until `stop` completes.
 ///
 /// It stops between transactions, never within one.
-pub async fn run(tidb: &Tidb, options: WorkloadOptions, stop: CancellationToken) -> Result<()> {
-    let mut shop = Shop::open(tidb, options.seed).await?;
+pub async fn run(tidb: &Tidb, stop: impl Future<Output = ()>) -> Result<()> {
+    let mut shop = Shop::open(tidb).await?;
     shop.add_customer().await?;
     shop.place_order().await?;
     shop.advance_order().await?;
     shop.toggle_gift_wrap().await?;
     shop.place_order().await?;
     shop.delete_order().await?;
-    let mut steps = 0;
-    while stop.run_until_cancelled(tokio::time::sleep(options.interval)).await.is_some() {
+    let (mut stop, mut steps) = (pin!(stop), 0);
+    while timeout(PAUSE, &mut stop).await.is_err() {
         steps += 1;
         match shop.rng.u8(..10) {
             _ if steps % STEPS_PER_DDL == 0 => shop.toggle_gift_wrap().await?,
@@ -91,7 +79,7 @@ struct Shop<'a> {
 }
 
 impl<'a> Shop<'a> {
-    async fn open(tidb: &'a Tidb, seed: u64) -> Result<Self> {
+    async fn open(tidb: &'a Tidb) -> Result<Self> {
         tidb.create_database(DATABASE).await?;
         for (name, statement, definition) in definitions()? {
             tidb.execute(statement, Ddl::CreateTable(table(name), definition)).await?;
@@ -106,7 +94,7 @@ impl<'a> Shop<'a> {
         tidb.commit(&transaction).await?;
         Ok(Self {
             tidb,
-            rng: Rng::with_seed(seed),
+            rng: Rng::with_seed(0),
             last_customer: 0,
             last_order: 1000,
             products,

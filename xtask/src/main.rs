@@ -3,6 +3,7 @@
 mod bench;
 mod conformance;
 mod e2e;
+mod release;
 mod report;
 mod sim;
 mod tidy;
@@ -35,6 +36,18 @@ enum Task {
     Tidy,
     /// Lint and type-check the JavaScript, the Python and the Java.
     Lint,
+    /// Check each published crate alone: its features, docs, examples, licences and dependencies.
+    Crates,
+    /// Check that no published crate's API has broken since a commit.
+    Semver {
+        /// The commit to compare the working tree with.
+        rev: String,
+    },
+    /// Use the last commit as a stranger would, from outside the checkout. Builds a great deal.
+    Outside {
+        /// The part to run [default: all]
+        part: Option<release::outside::Part>,
+    },
 }
 
 impl Task {
@@ -47,6 +60,9 @@ impl Task {
             Self::Plot(args) => bench::plot::run(&args),
             Self::Tidy => tidy::run(report).await,
             Self::Lint => tidy::languages::run(report).await,
+            Self::Crates => release::crates::run(report).await,
+            Self::Semver { rev } => release::semver::run(&rev, report).await,
+            Self::Outside { part } => release::outside::run(part, report).await,
         }
     }
 }

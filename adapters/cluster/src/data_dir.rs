@@ -1,8 +1,10 @@
 //! Checkpoints in a local directory.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, TryLockError};
+use std::fmt;
+use std::fs::{self, File};
 use std::io::{self, Write};
+use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,8 +14,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tiderace_common::{ChangefeedId, Error, ErrorKind, MaintainerEpoch, MetadataStore, Result, Term, Ts};
 
+use crate::lock::{lock_directory, unusable};
+
 const FILE: &str = "checkpoint.json";
-const FORMAT_VERSION: u32 = 1;
+/// A release drops the fields that it does not know when it saves, so a new field that matters needs a new version.
+const FORMAT_VERSION: u64 = 1;
 
 /// A [`MetadataStore`] in the file `checkpoint.json` of a directory, which is locked for as long as this lives.
 ///
@@ -31,7 +36,7 @@ struct Inner {
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Contents {
-    version: u32,
+    version: u64,
     id: String,
     changefeeds: BTreeMap<ChangefeedId, Entry>,
 }
@@ -45,25 +50,24 @@ struct Entry {
 }
 
 impl DataDir {
-    /// Locks `path` and reads its checkpoints. A new directory is created and given a random id. This blocks.
-    pub fn open(path: &Path) -> Result<Self> {
-        let unusable =
-            |error: io::Error| Error::invalid(format_args!("cannot use {} as data directory: {error}", path.display()));
-        fs::create_dir_all(path).map_err(unusable)?;
-        let lock = File::create(path.join("lock")).map_err(unusable)?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => unusable(io::Error::other("another process is using it")),
-            TryLockError::Error(error) => unusable(error),
-        })?;
-        let contents = match fs::read(path.join(FILE)) {
-            Ok(json) => Contents::parse(&json).map_err(|error| error.context(path.join(FILE).display()))?,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+    /// Locks `path` and reads its checkpoints. This blocks.
+    ///
+    /// A new directory is created, for its owner alone, and given a random id. One that is open elsewhere is refused
+    /// with a [retryable](Error::is_retryable) error. One that is damaged, or was saved in a newer release's format, is
+    /// refused for good, and nothing in it is changed.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        // Locking may create a file, so a refusal comes first. Only what is read under the lock is current.
+        Contents::read(path)?;
+        let lock = lock_directory(path)?;
+        let contents = match Contents::read(path)? {
+            Some(contents) => contents,
+            None => {
                 let id = format!("{:016x}", fastrand::u64(..));
                 let contents = Contents { version: FORMAT_VERSION, id, changefeeds: BTreeMap::new() };
-                contents.write(path).map_err(unusable)?;
+                contents.write(path).map_err(|error| unusable(path, error))?;
                 contents
             }
-            Err(error) => return Err(unusable(error)),
         };
         Ok(Self(Arc::new(Inner {
             path: path.into(),
@@ -111,16 +115,26 @@ impl DataDir {
 }
 
 impl Contents {
+    fn read(directory: &Path) -> Result<Option<Self>> {
+        let file = directory.join(FILE);
+        match fs::read(&file) {
+            Ok(json) => Self::parse(&json).map(Some).map_err(|error| error.context(file.display())),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(unusable(directory, error)),
+        }
+    }
+
     fn parse(json: &[u8]) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
-            version: u32,
+            version: NonZeroU64,
         }
         let damaged = |error| Error::new(ErrorKind::Corrupt, format_args!("the file is damaged: {error}"));
         let Versioned { version } = serde_json::from_slice(json).map_err(damaged)?;
-        if version != FORMAT_VERSION {
+        if version.get() > FORMAT_VERSION {
             return Err(Error::invalid(format_args!(
-                "it is in format {version}, and this release reads only format {FORMAT_VERSION}"
+                "a newer release has saved it in format {version}, and this release reads only format \
+                 {FORMAT_VERSION}; run the newer release, or start anew with another data directory"
             )));
         }
         serde_json::from_slice(json).map_err(damaged)
@@ -136,6 +150,12 @@ impl Contents {
     }
 }
 
+impl fmt::Debug for DataDir {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("DataDir").field(&self.0.path).finish()
+    }
+}
+
 #[async_trait]
 impl MetadataStore for DataDir {
     async fn checkpoint(&self, changefeed: &ChangefeedId) -> Result<Option<Ts>> {
@@ -148,7 +168,7 @@ impl MetadataStore for DataDir {
             Ok(Entry { epoch: MaintainerEpoch(entry.epoch.0.saturating_add(1)), ..entry })
         };
         let Entry { epoch, checkpoint, .. } = self.update(changefeed, next).await?;
-        Ok(Term { epoch, checkpoint })
+        Ok(Term::new(epoch, checkpoint))
     }
 
     async fn save_checkpoint(&self, changefeed: &ChangefeedId, epoch: MaintainerEpoch, checkpoint: Ts) -> Result<()> {
@@ -169,63 +189,4 @@ impl MetadataStore for DataDir {
 fn of_term(entry: Option<Entry>, epoch: MaintainerEpoch) -> Result<Entry> {
     let fenced = || Error::new(ErrorKind::Fenced, format_args!("epoch {epoch} is not the changefeed's latest"));
     entry.filter(|entry| entry.epoch == epoch).ok_or_else(fenced)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn open_error(contents: &str) -> String {
-        let dir = tempfile::tempdir().unwrap();
-        fs::write(dir.path().join(FILE), contents).unwrap();
-        DataDir::open(dir.path()).err().unwrap().to_string()
-    }
-
-    #[tokio::test]
-    async fn successor_resumes_from_the_highest_checkpoint_and_fences_its_predecessor() {
-        let (dir, feed) = (tempfile::tempdir().unwrap(), "feed".parse().unwrap());
-        let store = DataDir::open(dir.path()).unwrap();
-        let (id, first) = (store.id(), store.begin_term(&feed, Ts(5)).await.unwrap());
-        store.save_checkpoint(&feed, first.epoch, Ts(u64::MAX - 1)).await.unwrap();
-        store.save_checkpoint(&feed, first.epoch, Ts(7)).await.unwrap();
-        drop(store);
-
-        let store = DataDir::open(dir.path()).unwrap();
-        assert_eq!(store.id(), id);
-        let second = store.begin_term(&feed, Ts(1)).await.unwrap();
-        assert_eq!(second, Term { epoch: MaintainerEpoch(2), checkpoint: Ts(u64::MAX - 1) });
-        assert_eq!(store.save_checkpoint(&feed, first.epoch, Ts::MAX).await.unwrap_err().kind(), ErrorKind::Fenced);
-    }
-
-    #[tokio::test]
-    async fn snapshot_is_kept_beside_the_checkpoint_and_fenced_like_it() {
-        let (dir, feed) = (tempfile::tempdir().unwrap(), "feed".parse().unwrap());
-        let store = DataDir::open(dir.path()).unwrap();
-        store.create(&feed, Ts(5), Some("asked for".into())).await.unwrap();
-        let first = store.begin_term(&feed, Ts(1)).await.unwrap();
-        assert_eq!((first.checkpoint, store.snapshot(&feed).await.unwrap()), (Ts(5), Some("asked for".into())));
-        store.save_snapshot(&feed, first.epoch, "begun".into()).await.unwrap();
-        store.save_checkpoint(&feed, first.epoch, Ts(7)).await.unwrap();
-        drop(store);
-
-        let store = DataDir::open(dir.path()).unwrap();
-        store.create(&feed, Ts(9), None).await.unwrap();
-        assert_eq!(store.begin_term(&feed, Ts(1)).await.unwrap().checkpoint, Ts(7));
-        assert_eq!(store.save_snapshot(&feed, first.epoch, "late".into()).await.unwrap_err().kind(), ErrorKind::Fenced);
-        assert_eq!(store.snapshot(&feed).await.unwrap(), Some("begun".into()));
-    }
-
-    #[test]
-    fn second_user_of_a_directory_is_refused() {
-        let dir = tempfile::tempdir().unwrap();
-        let _first = DataDir::open(dir.path()).unwrap();
-        assert!(DataDir::open(dir.path()).err().unwrap().to_string().contains("another process is using it"));
-    }
-
-    #[test]
-    fn damaged_or_newer_file_is_never_taken_for_a_fresh_start() {
-        assert!(open_error(r#"{"version":1,"id":"a","changefe"#).contains("damaged"));
-        assert!(open_error("").contains("damaged"));
-        assert!(open_error(r#"{"version":2,"feeds":[]}"#).contains("format 2"));
-    }
 }

@@ -1,9 +1,9 @@
 //! Connections to etcd and to other nodes, with or without TLS.
 
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tiderace_common::{Error, Result};
+use tiderace_common::dial::{Pem, parse_url, root_cause};
+use tiderace_common::{Error, Result, Tls};
 use tonic::Status;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity, Uri};
 
@@ -12,42 +12,22 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const PING_INTERVAL: Duration = Duration::from_secs(7);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The PEM files of a TLS client. They are read again after every failure, so they may be replaced while in use.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Tls {
-    ca: PathBuf,
-    identity: Option<(PathBuf, PathBuf)>,
+/// Reads the files each time, so that they may be replaced while in use.
+fn secure(tls: &Tls, endpoint: Endpoint) -> Result<Endpoint> {
+    let Pem { ca, identity } = Pem::read(tls)?;
+    let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']);
+    let mut config = ClientTlsConfig::new().domain_name(host).ca_certificate(Certificate::from_pem(ca));
+    if let Some((certificate, key)) = identity {
+        config = config.identity(Identity::from_pem(certificate, key));
+    }
+    endpoint
+        .tls_config(config)
+        .map_err(|error| Error::invalid(format_args!("unusable TLS certificate or key: {}", root_cause(&error))))
 }
 
-impl Tls {
-    /// Trusts the authorities in `ca`, and no others.
-    pub fn new(ca: impl Into<PathBuf>) -> Self {
-        Self { ca: ca.into(), identity: None }
-    }
-
-    /// Presents a client certificate.
-    pub fn identity(self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
-        Self { identity: Some((certificate.into(), key.into())), ..self }
-    }
-
-    fn secure(&self, endpoint: Endpoint) -> Result<Endpoint> {
-        let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']);
-        let ca = Certificate::from_pem(read_pem(&self.ca, "CA certificate", "CERTIFICATE")?);
-        let mut config = ClientTlsConfig::new().domain_name(host).ca_certificate(ca);
-        if let Some((certificate, key)) = &self.identity {
-            let certificate = read_pem(certificate, "client certificate", "CERTIFICATE")?;
-            config = config.identity(Identity::from_pem(certificate, read_pem(key, "client key", "PRIVATE KEY")?));
-        }
-        endpoint
-            .tls_config(config)
-            .map_err(|error| Error::invalid(format_args!("unusable TLS certificate or key: {}", root_cause(&error))))
-    }
-
-    /// Fails if a file is unusable.
-    pub(crate) fn check(&self) -> Result<()> {
-        self.secure(Endpoint::from_static("https://localhost")).map(drop)
-    }
+/// Fails if a file is unusable.
+pub(crate) fn check_tls(tls: &Tls) -> Result<()> {
+    secure(tls, Endpoint::from_static("https://localhost")).map(drop)
 }
 
 /// Where a server listens, and how to talk to it.
@@ -60,22 +40,9 @@ pub(crate) struct Target {
 impl Target {
     /// `url` is `host:port`, with or without the scheme that `tls` implies.
     pub(crate) fn new(url: &str, tls: Option<&Tls>) -> Result<Self> {
-        if url.contains(['@', '?']) {
-            // Not echoed: it may hold a password.
-            return Err(Error::invalid("a URL cannot hold a user, password or query"));
-        }
-        let bad = |why: &str| Error::invalid(format_args!("bad URL {url:?}: {why}"));
-        let wanted = if tls.is_some() { "https" } else { "http" };
-        let (scheme, address) = url.split_once("://").unwrap_or((wanted, url));
-        match scheme {
-            _ if scheme == wanted => {}
-            "https" => return Err(bad("https needs a CA certificate, and none is set")),
-            "http" => return Err(bad("TLS is set up, so the scheme must be https")),
-            _ => return Err(bad("the scheme must be http or https")),
-        }
-        let uri = format!("{scheme}://{address}").parse::<Uri>().ok();
-        let uri = uri.filter(|uri| uri.path() == "/" && uri.port().is_some() && uri.host() != Some(""));
-        Ok(Self { uri: uri.ok_or_else(|| bad("expected host:port"))?, tls: tls.cloned() })
+        let is_address = |uri: &Uri| uri.path() == "/" && uri.port().is_some() && uri.host() != Some("");
+        let uri = parse_url(url, tls.is_some(), |url| url.parse().ok().filter(is_address))?;
+        Ok(Self { uri, tls: tls.cloned() })
     }
 
     /// A channel with a connection of its own, which the first call opens.
@@ -85,28 +52,10 @@ impl Target {
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT);
         Ok(match &self.tls {
-            Some(tls) => tls.secure(endpoint)?.connect_lazy(),
+            Some(tls) => secure(tls, endpoint)?.connect_lazy(),
             None => endpoint.connect_lazy(),
         })
     }
-}
-
-fn read_pem(path: &Path, what: &str, label: &str) -> Result<String> {
-    let bad = |why: String| Error::invalid(format_args!("{what} {}: {why}", path.display()));
-    let text = std::fs::read_to_string(path).map_err(|error| bad(error.to_string()))?;
-    // The TLS library takes a file without any PEM section for an empty list.
-    if !text.contains(&format!("{label}-----")) {
-        return Err(bad(format!("holds no {label} in PEM form")));
-    }
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
-}
-
-/// The outer layers of a transport error say only "transport error".
-fn root_cause(mut error: &dyn std::error::Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    error.to_string()
 }
 
 /// Why a gRPC call failed.

@@ -1,17 +1,27 @@
-//! Changefeed metadata, in etcd or a directory, and the transport between maintainers and dispatchers.
-//!
-//! A single node needs [`DataDir`] and [`LocalTransport`], and the nodes of a cluster [`Etcd`] and [`GrpcTransport`].
+#![doc = include_str!("../README.md")]
+#![deny(missing_docs)]
 
 mod data_dir;
 mod dial;
 mod etcd;
 mod grpc;
 mod local_transport;
+mod lock;
 #[doc(hidden)]
-pub mod proto;
+mod proto;
 
 pub use data_dir::DataDir;
-pub use dial::Tls;
 pub use etcd::Etcd;
-pub use grpc::{GrpcTransport, MAX_MESSAGE_SIZE, orders_size, reports_size};
 pub use local_transport::LocalTransport;
+pub use tiderace_common::Tls;
+
+/// For Tiderace's own crates. It can change in any release.
+#[doc(hidden)]
+pub mod unstable {
+    pub use crate::grpc::{GrpcTransport, MAX_MESSAGE_SIZE, orders_size, reports_size};
+    pub use crate::lock::lock_directory;
+
+    pub mod proto {
+        pub use crate::proto::{control, etcd};
+    }
+}

@@ -1,6 +1,7 @@
 //! Control messages within one process.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -11,7 +12,9 @@ use tokio::sync::mpsc;
 const MAILBOX_DEPTH: usize = 4096;
 const SWEEP_EVERY: usize = 64;
 
-/// The [`Transport`] of a node that is alone.
+/// The [`Transport`] of a node that is alone: a maintainer and its dispatchers share one, in one process.
+///
+/// Each changefeed has a mailbox for orders and one for reports. A send fails if its mailbox holds 4,096 messages.
 pub struct LocalTransport {
     node: NodeId,
     orders: Mailboxes<Orders>,
@@ -28,10 +31,16 @@ impl LocalTransport {
 
     fn deliver<T>(&self, mailboxes: &Mailboxes<T>, to: &NodeId, changefeed: &ChangefeedId, message: T) -> Result<()> {
         let mailbox = mailboxes.0.lock().get(changefeed).filter(|_| *to == self.node).cloned();
-        let failed = |cause: &dyn std::fmt::Display| {
+        let failed = |cause: &dyn fmt::Display| {
             Error::unavailable(format_args!("cannot reach changefeed {changefeed} on node {to}: {cause}"))
         };
         mailbox.ok_or_else(|| failed(&"nobody listens"))?.try_send(message).map_err(|error| failed(&error))
+    }
+}
+
+impl fmt::Debug for LocalTransport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LocalTransport").field("node", &self.node).finish_non_exhaustive()
     }
 }
 

@@ -45,7 +45,7 @@ impl Round {
             Box::new(feed)
         });
         let dir = TempDir::new().expect("a directory");
-        let options = Options::new(dir.path()).memory(MemoryBudget::new(memory));
+        let options = Options::new(dir.path()).with_memory(MemoryBudget::new(memory));
         let store = SegmentStore::open(Arc::new(source), options).expect("a store");
         let readers = (0..tables).map(|n| Reader::new(ReaderId(n as u64), Span::whole(TableId(n as i64)), Ts::ZERO));
         store.register(readers.collect(), Arc::new(Unheard)).await.expect("new readers");

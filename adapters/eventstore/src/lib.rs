@@ -1,7 +1,6 @@
-//! Sorts, holds and spills the changes pulled from TiKV.
+#![doc = include_str!("../README.md")]
 //!
-//! [`SegmentStore`] is an [`EventStore`](tiderace_common::EventStore) over any
-//! [`ChangeSource`](tiderace_common::ChangeSource). It is a cache: nothing is synced, and nothing outlives it.
+//! ## How it works
 //!
 //! Subscriptions are spread over shards. A change passes through up to three places in its shard:
 //!
@@ -13,6 +12,8 @@
 //!
 //! A scan merges the runs and segments that can hold its changes. In the background, segments are merged where a
 //! scan would have to visit many, and deleted or rewritten as they are released.
+
+#![deny(missing_docs)]
 
 mod block;
 mod compact;

@@ -11,6 +11,7 @@ const DEFAULT_KEEP_FREE: u64 = 128 << 20;
 
 /// The settings of a [`SegmentStore`](crate::SegmentStore).
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct Options {
     pub(crate) dir: PathBuf,
     pub(crate) memory: MemoryBudget,
@@ -29,23 +30,20 @@ impl Options {
     /// Counts changes, indexes and I/O buffers against `budget`. Spilling starts at half of it.
     ///
     /// The bookkeeping of readers, which cannot be spilled, is not counted. Nor is a page once it is returned.
-    #[must_use]
-    pub fn memory(mut self, budget: MemoryBudget) -> Self {
+    pub fn with_memory(mut self, budget: MemoryBudget) -> Self {
         self.memory = budget;
         self
     }
 
     /// Treats the disk as full once the segments take `bytes`. The last eighth is kept for reclaiming space.
-    #[must_use]
-    pub fn disk_limit(mut self, bytes: u64) -> Self {
+    pub fn with_disk_limit(mut self, bytes: u64) -> Self {
         self.allowance.limit = bytes;
         self
     }
 
     /// Treats the disk as full once only `bytes` are available on it, so that a checkpoint can still be saved there.
     /// Reclaiming space may use up to seven eighths of them for a while.
-    #[must_use]
-    pub fn keep_free(mut self, bytes: u64) -> Self {
+    pub fn with_keep_free(mut self, bytes: u64) -> Self {
         self.allowance.keep_free = bytes;
         self
     }

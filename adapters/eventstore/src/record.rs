@@ -64,13 +64,10 @@ impl<'a> Record<'a> {
 
     /// The change, as slices of the `buffer` that the record lies in.
     pub(crate) fn unpack(self, buffer: &Bytes) -> RawChange {
-        RawChange {
-            commit_ts: self.commit_ts(),
-            start_ts: Ts((&self.0[HEADER + 16..]).get_u64()),
-            key: buffer.slice_ref(&self.sort_key()[KEY_PREFIX..]),
-            value: buffer.slice_ref(self.value()),
-            old_value: buffer.slice_ref(&self.0[self.0.len() - length_at(self.0, 8)..]),
-        }
+        let start_ts = Ts((&self.0[HEADER + 16..]).get_u64());
+        let key = buffer.slice_ref(&self.sort_key()[KEY_PREFIX..]);
+        let old_value = buffer.slice_ref(&self.0[self.0.len() - length_at(self.0, 8)..]);
+        RawChange::new(self.commit_ts(), start_ts, key, buffer.slice_ref(self.value()), old_value)
     }
 }
 

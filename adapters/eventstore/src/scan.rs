@@ -91,7 +91,7 @@ impl Scan {
             Ok(ControlFlow::Continue(()))
         });
         match more {
-            Ok(more) => Ok(ChangePage { changes, more: more == Some(true) }),
+            Ok(more) => Ok(ChangePage::new(changes, more == Some(true))),
             Err(cause) if cause.lost_file().is_none() => Err(Error::unavailable(cause)),
             Err(cause) => {
                 let error = Error::unavailable(cause).context("the event store lost changes");

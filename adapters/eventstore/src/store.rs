@@ -1,5 +1,6 @@
 //! The store as its readers see it.
 
+use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -21,6 +22,8 @@ use crate::spill::keep_spilling;
 use crate::subscription::sharing_hash;
 
 /// An [`EventStore`] that holds changes in memory, and in segment files once memory runs short.
+///
+/// While the disk is full, the source is kept waiting and [`EventStore::blocker`] says why.
 ///
 /// Dropping it closes its feed, ends its background tasks and removes its files.
 pub struct SegmentStore(Arc<Registry>);
@@ -67,6 +70,12 @@ impl SegmentStore {
     pub fn lowest_resolved(&self) -> Option<Ts> {
         let lowest = |state: &mut State| state.subscriptions().map(|subscription| subscription.resolved).min();
         self.0.shared.shards.iter().filter_map(|shard| shard.with(lowest)).min()
+    }
+}
+
+impl fmt::Debug for SegmentStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SegmentStore").field("disk_usage", &self.disk_usage()).finish_non_exhaustive()
     }
 }
 

@@ -96,11 +96,7 @@ impl Subscription {
     }
 
     pub(crate) fn progress(&self, reader: &Attached) -> ReadProgress {
-        ReadProgress {
-            reader: reader.id,
-            resolved: self.resolved.max(reader.from),
-            last_commit: self.last_commit.min(self.resolved),
-        }
+        ReadProgress::new(reader.id, self.resolved.max(reader.from), self.last_commit.min(self.resolved))
     }
 
     /// The commit timestamps that a reader may still want from disk, if any.

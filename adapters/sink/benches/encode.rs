@@ -11,8 +11,8 @@ use tiderace_common::RowWrite;
 use tiderace_common::mock::Sample;
 use tiderace_common::rows::RowBatch;
 use tiderace_common::sql::{SqlMode, TokenKind, tokenize};
-use tiderace_sink::codec::canal::{CanalEncoder, CanalOptions};
-use tiderace_sink::mysql_requests;
+use tiderace_sink::canal::{CanalEncoder, CanalOptions};
+use tiderace_sink::unstable::mysql_requests;
 
 const ROWS: usize = 1000;
 

@@ -1,17 +1,18 @@
-//! Rows for tests, written as text, and their messages.
+//! For tests: rows written as text, and what the contract harnesses share.
+
+#[cfg(feature = "kafka")]
+mod protocol;
 
 use std::sync::Arc;
 
-use futures::FutureExt;
 use tiderace_common::rows::RowBatch;
-use tiderace_common::schema::{TableBuilder, TableSchema};
+use tiderace_common::schema::TableSchema;
 use tiderace_common::value::OwnedValue;
-use tiderace_common::{DdlEvent, DdlStatement, RowWrite, Ts};
+use tiderace_common::{MaintainerEpoch, Result, RowWrite, Sink, Ts};
 
-use crate::codec::{Codec, CodecConfig, Form, Message, RowEncoder};
-use crate::selection::Selectors;
-use crate::settings::ColumnSelector;
-use crate::{SinkContext, SinkSettings};
+#[cfg(feature = "kafka")]
+pub(crate) use self::protocol::Protocol;
+use crate::{SinkConfig, SinkContext, SinkSettings};
 
 /// Each change is a commit ts and `+new`, `-old` or `old>new`. An image is its values with `|` between them.
 /// The rows of a partitioned table are in its last partition.
@@ -41,54 +42,37 @@ pub(crate) fn write(table: &Arc<TableSchema>, changes: &[impl AsRef<str>]) -> Ro
 }
 
 /// Like [`write`], for the rows of a snapshot.
+#[cfg(any(feature = "mysql", feature = "storage"))]
 pub(crate) fn snapshot(table: &Arc<TableSchema>, rows: &[impl AsRef<str>]) -> RowWrite {
     let mut write = write(table, rows);
     Arc::make_mut(&mut write.rows).mark_snapshot();
     write
 }
 
-/// A protocol that needs no registry, in UTC, whose wall clock stands at 7.
-pub(crate) struct Protocol {
-    codec: Arc<dyn Codec>,
-    settings: SinkSettings,
+/// A sink of the changefeed `feed`.
+pub(crate) async fn open(uri: &str, settings: &SinkSettings, epoch: MaintainerEpoch) -> Result<Arc<dyn Sink>> {
+    SinkConfig::parse(uri, settings)?.open(SinkContext::new("default", "feed".parse()?).with_epoch(epoch)).await
 }
 
-impl Protocol {
-    pub(crate) fn new(query: &str) -> Self {
-        Self::with(query, SinkSettings::default())
-    }
+/// The canal-json `messages` about one of the contract suite's tables.
+#[cfg(any(feature = "stdout", feature = "storage"))]
+pub(crate) fn canal_records(
+    messages: impl IntoIterator<Item = impl AsRef<str>>,
+    table: &tiderace_common::schema::TableName,
+) -> Vec<tiderace_common::contract::Record> {
+    use serde_json::Value as Json;
+    use tiderace_common::contract::Record;
 
-    pub(crate) fn with(query: &str, settings: SinkSettings) -> Self {
-        let context = SinkContext::new("default", "feed".parse().unwrap());
-        Self { codec: CodecConfig::parse(query, &settings).unwrap().open(&context).unwrap(), settings }
-    }
-
-    pub(crate) fn selecting(mut self, columns: &[&str]) -> Self {
-        let columns = columns.iter().map(ToString::to_string).collect();
-        self.settings.column_selectors.push(ColumnSelector { matcher: vec!["*.*".into()], columns });
-        self
-    }
-
-    pub(crate) fn table(&self, table: &Arc<TableSchema>) -> Arc<dyn RowEncoder> {
-        let selection = Selectors::parse(&self.settings).unwrap().select(table).unwrap();
-        self.codec.table(&selection, "topic").now_or_never().unwrap().unwrap()
-    }
-
-    pub(crate) fn row(&self, table: &TableBuilder, change: &str, form: Form<'_>) -> Message {
-        let (table, mut out) = (table.build(), Message::default());
-        self.table(&table).row(write(&table, &[change]).rows.get(0).unwrap(), form, 7, &mut out).unwrap();
-        out
-    }
-
-    pub(crate) fn ddl(&self, ddl: &DdlEvent, statement: &DdlStatement) -> Message {
-        let mut out = Message::default();
-        assert!(self.codec.ddl(ddl, statement, 7, &mut out).now_or_never().unwrap().unwrap());
-        out
-    }
-
-    pub(crate) fn watermark(&self, ts: Ts) -> Message {
-        let mut out = Message::default();
-        assert!(self.codec.watermark(ts, 7, &mut out).now_or_never().unwrap().unwrap());
-        out
-    }
+    let record = |message: Json| {
+        let value = |column: &str| message["data"][0][column].as_str().map(str::to_owned);
+        match message["type"].as_str().unwrap() {
+            "INSERT" | "UPDATE" => {
+                Record::Put(["id", "name", "stock", "weight"].into_iter().map_while(value).collect())
+            }
+            "DELETE" => Record::Delete(value("id").unwrap()),
+            _ => Record::Ddl(message["sql"].as_str().unwrap().to_owned()),
+        }
+    };
+    let messages = messages.into_iter().map(|text| serde_json::from_str::<Json>(text.as_ref()).unwrap());
+    messages.filter(|it| it["database"] == *table.schema && it["table"] == *table.table).map(record).collect()
 }

@@ -1,41 +1,42 @@
-//! Sinks: MySQL and TiDB, Kafka, object storage, standard output and blackhole.
-//!
-//! [`SinkConfig::parse`] checks a URI without touching the network, and [`SinkConfig::open`] connects.
-//! [`codec`] has the message formats on their own.
+#![doc = include_str!("../README.md")]
+#![deny(missing_docs)]
 
-#![cfg_attr(
-    not(feature = "kafka"),
-    allow(dead_code, unused_variables, reason = "the sinks share helpers, and only Kafka's uses them all")
-)]
-
+#[cfg(any(feature = "stdout", feature = "storage"))]
 mod announce;
 mod blackhole;
-pub mod codec;
+mod codec;
 mod config;
+mod context;
 #[cfg(test)]
 mod fixtures;
 #[cfg(feature = "storage")]
 mod https;
 #[cfg(feature = "kafka")]
-pub mod kafka;
+mod kafka;
+mod kind;
 #[cfg(feature = "mysql")]
 mod mysql;
 mod observer;
+#[cfg(feature = "storage")]
 mod selection;
 pub mod settings;
 #[cfg(feature = "stdout")]
 mod stdout;
 #[cfg(feature = "storage")]
-pub mod storage;
+mod storage;
+#[doc(hidden)]
+pub mod unstable;
 mod uri;
 
-pub use config::{SinkConfig, SinkContext};
-#[cfg(feature = "storage")]
-#[doc(hidden)]
-pub use https::tls as tls_client;
-#[cfg(feature = "mysql")]
-pub use mysql::{mysql_requests, readback};
+pub use config::SinkConfig;
+pub use context::SinkContext;
 pub use observer::SinkObserver;
-pub use selection::Selection;
+#[cfg(feature = "storage")]
+use selection::Selection;
 pub use settings::SinkSettings;
 pub use uri::mask_uri;
+
+/// TiCDC's canal-json messages, for a sink of your own. It needs no feature.
+pub mod canal {
+    pub use crate::codec::canal::{CanalEncoder, CanalOptions, Latin1, TableEncoder};
+}

@@ -8,12 +8,13 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use parking_lot::Mutex;
-use tiderace_common::{DdlEvent, Error, ErrorKind, Result, RowWrite, Sink, SnapshotTargets, Ts};
+use tiderace_common::{DdlEvent, Error, Result, RowWrite, Sink, SnapshotTargets, Ts};
 
-use crate::SinkSettings;
 use crate::announce::announce_snapshot;
 use crate::codec::canal::{CanalEncoder, CanalOptions};
+use crate::kind::SinkKind;
 use crate::uri::Params;
+use crate::{SinkContext, SinkSettings};
 
 /// Lines are written once this many bytes have gathered.
 const CHUNK: usize = 1 << 20;
@@ -21,16 +22,31 @@ const READ_AHEAD: usize = 32;
 const SPARE_ENCODERS: usize = 8;
 const STALL_REPORT: Duration = Duration::from_secs(30);
 
-pub(crate) fn options(params: &mut Params, settings: &SinkSettings) -> Result<CanalOptions> {
-    let is_canal = |name: &str| name.eq_ignore_ascii_case("canal-json").then_some(());
-    params.read("protocol", settings.protocol.as_ref(), "canal-json", is_canal)?;
-    CanalOptions::read(params, settings)
+pub(crate) struct StdoutConfig(CanalOptions);
+
+impl StdoutConfig {
+    pub(crate) fn parse(params: &mut Params, settings: &SinkSettings) -> Result<Self> {
+        let is_canal = |name: &str| name.eq_ignore_ascii_case("canal-json").then_some(());
+        params.read("protocol", settings.protocol.as_ref(), "canal-json", is_canal)?;
+        CanalOptions::read(params, settings).map(Self)
+    }
+}
+
+#[async_trait]
+impl SinkKind for StdoutConfig {
+    fn destination(&self) -> String {
+        "stdout://".to_owned()
+    }
+
+    async fn open(&self, context: SinkContext) -> Result<Arc<dyn Sink>> {
+        Ok(Arc::new(LineSink::stdout(self.0, context.time_zone)))
+    }
 }
 
 /// Writes and flushes whole lines, and may block.
 type Output = Arc<dyn Fn(&[u8]) -> io::Result<()> + Send + Sync>;
 
-pub(crate) struct LineSink {
+struct LineSink {
     options: CanalOptions,
     zone: TimeZone,
     output: Output,
@@ -39,7 +55,7 @@ pub(crate) struct LineSink {
 }
 
 impl LineSink {
-    pub(crate) fn stdout(options: CanalOptions, zone: TimeZone) -> Self {
+    fn stdout(options: CanalOptions, zone: TimeZone) -> Self {
         // The lock keeps the lines of all changefeeds in the process whole.
         let output = Arc::new(|lines: &[u8]| {
             let mut stdout = io::stdout().lock();
@@ -77,7 +93,7 @@ impl LineSink {
                 io::ErrorKind::BrokenPipe => "the reader of standard output has closed it".to_owned(),
                 _ => format!("cannot write to standard output: {error}"),
             };
-            Error::new(ErrorKind::Invalid, message)
+            Error::invalid(message)
         })
     }
 }
@@ -147,14 +163,49 @@ fn now_ms() -> i64 {
 
 #[cfg(test)]
 mod tests {
-    use tiderace_common::schema::TableBuilder;
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use tiderace_common::MaintainerEpoch;
+    use tiderace_common::contract::{Clause, Contract, Durable, SinkHarness};
+    use tiderace_common::schema::{TableBuilder, TableName};
 
     use super::*;
-    use crate::fixtures::write;
+    use crate::fixtures::{canal_records, write};
 
     fn sink(output: Output) -> LineSink {
         let options = CanalOptions { tidb_extension: true, ..Default::default() };
         LineSink { output, ..LineSink::stdout(options, TimeZone::UTC) }
+    }
+
+    #[derive(Clone, Default)]
+    struct Pipe {
+        text: Arc<Mutex<Vec<u8>>>,
+        is_closed: Arc<AtomicBool>,
+    }
+
+    #[async_trait]
+    impl SinkHarness for Pipe {
+        async fn open(&self, _: MaintainerEpoch) -> Result<Arc<dyn Sink>> {
+            let pipe = self.clone();
+            Ok(Arc::new(sink(Arc::new(move |lines| match pipe.is_closed.load(Ordering::SeqCst) {
+                true => Err(io::ErrorKind::BrokenPipe.into()),
+                false => pipe.text.lock().write_all(lines),
+            }))))
+        }
+
+        async fn durable(&self, table: &TableName) -> Result<Durable> {
+            Ok(Durable::Log(canal_records(str::from_utf8(&self.text.lock()).unwrap().lines(), table)))
+        }
+
+        async fn set_outage(&self, is_out: bool) -> Result<()> {
+            self.is_closed.store(is_out, Ordering::SeqCst);
+            Ok(())
+        }
+    }
+
+    #[tokio::test]
+    async fn keeps_the_contract() {
+        Contract::new().with(Clause::Outage).check_sink(&Pipe::default()).await.unwrap();
     }
 
     #[tokio::test]

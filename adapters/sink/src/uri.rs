@@ -1,15 +1,22 @@
-//! Sink URIs: their parameters, and keeping their secrets out of sight.
+//! Sink URIs, and keeping their secrets out of sight.
+
+mod params;
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::time::Duration;
 
 use tiderace_common::{Error, Result};
 use url::Url;
 
+pub(crate) use self::params::Params;
+
+pub(crate) const INVALID: &str = "ErrSinkURIInvalid";
 pub(crate) const MASK: &str = "xxxxx";
 const BROKERS: &str = "brokers";
+
+pub(crate) fn invalid(cause: impl Display) -> Error {
+    Error::invalid(cause).with_code(INVALID)
+}
 
 /// Parses `text`. No error quotes it, since the password cannot be located in a malformed URI.
 pub(crate) fn parse(text: &str) -> Result<Url> {
@@ -37,20 +44,25 @@ pub(crate) fn family(text: &str) -> String {
 }
 
 /// A Kafka or Pulsar URI has a list of brokers where a URL has one host. Returns it with a stand-in for them, and the
-/// list.
-pub(crate) fn split_brokers(text: &str) -> Result<(String, Option<&str>)> {
+/// list, which may hold a password unless [`parse_brokers`] accepts it.
+pub(crate) fn split_brokers(text: &str) -> (String, Option<&str>) {
     let has_brokers = matches!(family(text).as_str(), "kafka" | "pulsar");
     let Some((scheme, rest)) = text.trim().split_once("://").filter(|_| has_brokers) else {
-        return Ok((text.to_owned(), None));
+        return (text.to_owned(), None);
     };
     let (brokers, rest) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-    let is_address = |broker: &str| {
-        !broker.contains(['@', '\0']) && Url::parse(&format!("kafka://{broker}")).is_ok_and(|url| url.has_host())
+    (format!("{scheme}://{BROKERS}{rest}"), Some(brokers))
+}
+
+/// Each broker's host, in lower case and without brackets, and its port if it has one.
+pub(crate) fn parse_brokers(list: &str) -> Result<Vec<(String, Option<u16>)>> {
+    let address = |broker: &str| {
+        let is_bare = !broker.contains(['@', '\0']) && !broker.ends_with(':');
+        let url = Url::parse(&format!("kafka://{broker}")).ok().filter(|_| is_bare)?;
+        Some((url.host_str()?.trim_matches(['[', ']']).to_ascii_lowercase(), url.port()))
     };
-    if !brokers.split(',').all(is_address) {
-        return Err(Error::invalid("the sink URI is malformed: write the brokers as host:port,host:port"));
-    }
-    Ok((format!("{scheme}://{BROKERS}{rest}"), Some(brokers)))
+    let addresses: Option<_> = list.split(',').map(address).collect();
+    addresses.ok_or_else(|| invalid("the sink URI is malformed: write the brokers as host:port,host:port"))
 }
 
 /// Any sink URI as it may be shown, with `xxxxx` for its passwords, keys and tokens.
@@ -61,8 +73,11 @@ pub fn mask_uri(uri: &str) -> String {
     let Some((scheme, _)) = uri.trim().split_once("://").filter(|(scheme, _)| is_scheme(scheme)) else {
         return if uri.is_empty() { String::new() } else { MASK.to_owned() };
     };
-    let shown = split_brokers(uri).and_then(|(uri, brokers)| Ok(masked(&parse(&uri)?, brokers)));
-    shown.unwrap_or_else(|_| format!("{scheme}://{MASK}"))
+    let (uri, brokers) = split_brokers(uri);
+    match (parse(&uri), brokers.map(parse_brokers).transpose()) {
+        (Ok(url), Ok(_)) => masked(&url, brokers),
+        _ => format!("{scheme}://{MASK}"),
+    }
 }
 
 /// The URI as it may be shown, with the `brokers` that were split off it.
@@ -96,6 +111,7 @@ pub(crate) fn shown<'a>(name: &str, value: &'a str) -> &'a str {
 }
 
 /// Refuses a file's content in place of its path, before it can be stored with the changefeed or quoted.
+#[cfg(any(feature = "mysql", feature = "storage"))]
 pub(crate) fn check_path(name: &str, path: &str) -> Result<()> {
     match is_content(path) {
         true => Err(Error::invalid(format_args!("{name} must be the path of a file, not its content"))),
@@ -119,80 +135,17 @@ fn is_secret(name: &str) -> bool {
     name == "sig" || name.contains("signature") || words.iter().any(|word| name.contains(word))
 }
 
-/// The parameters of a URI that have not been read yet.
-#[derive(Clone)]
-pub(crate) struct Params(BTreeMap<String, String>);
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl Params {
-    pub(crate) fn new(url: &Url) -> Self {
-        Self::from_query(url.query().unwrap_or_default())
-    }
-
-    pub(crate) fn from_query(query: &str) -> Self {
-        let mut params = BTreeMap::new();
-        for (name, value) in url::form_urlencoded::parse(query.as_bytes()).into_owned() {
-            params.entry(name).or_insert(value);
+    #[test]
+    fn broker_has_a_host_and_perhaps_a_port() {
+        let expected = [("k", Some(1)), ("k", None), ("::1", Some(2)), ("::1", None)];
+        assert_eq!(parse_brokers("K:1,k,[::1]:2,[::1]").unwrap(), expected.map(|(host, port)| (host.to_owned(), port)));
+        for bad in ["", ":1", "k:", "k:65536", "a,,b", "a, b", "::1", "me@k", "me:password"] {
+            assert_eq!(parse_brokers(bad).unwrap_err().code(), Some(INVALID), "{bad}");
+            assert_eq!(mask_uri(&format!("kafka://{bad}/t")), "kafka://xxxxx");
         }
-        Self(params)
-    }
-
-    /// The parameter `name`, or else `setting`. An empty value counts as none.
-    pub(crate) fn text(&mut self, name: &str, setting: Option<impl Display>) -> Option<String> {
-        let given = |value: &String| !value.is_empty();
-        self.0.remove(name).filter(given).or_else(|| setting.map(|s| s.to_string()).filter(given))
-    }
-
-    /// Like [`text`](Self::text), for the path of a file.
-    pub(crate) fn path(&mut self, name: &str, setting: Option<&String>) -> Result<Option<String>> {
-        self.text(name, setting).map(|path| check_path(name, &path).map(|()| path)).transpose()
-    }
-
-    /// Like [`text`](Self::text), converted by `convert`. The error says that it must be `expected`.
-    pub(crate) fn read<T>(
-        &mut self,
-        name: &str,
-        setting: Option<impl Display>,
-        expected: &str,
-        convert: impl FnOnce(&str) -> Option<T>,
-    ) -> Result<Option<T>> {
-        let Some(value) = self.text(name, setting) else { return Ok(None) };
-        convert(&value).map(Some).ok_or_else(|| {
-            Error::invalid(format_args!("sink parameter {name} must be {expected}, not {:?}", shown(name, &value)))
-        })
-    }
-
-    pub(crate) fn flag(&mut self, name: &str, setting: Option<bool>) -> Result<Option<bool>> {
-        self.read(name, setting, "true or false", |value| match value {
-            "1" | "t" | "T" | "true" | "TRUE" | "True" => Some(true),
-            "0" | "f" | "F" | "false" | "FALSE" | "False" => Some(false),
-            _ => None,
-        })
-    }
-
-    /// A number of at least `min`, lowered to `max` if it is larger.
-    pub(crate) fn count(&mut self, name: &str, setting: Option<i64>, min: usize, max: usize) -> Result<Option<usize>> {
-        self.read(name, setting, &format!("a whole number of at least {min}"), |value| {
-            value.parse::<usize>().ok().filter(|&count| count >= min).map(|count| count.min(max))
-        })
-    }
-
-    /// A duration above zero, lowered to a year if it is longer.
-    pub(crate) fn duration(&mut self, name: &str, setting: &Option<String>, default_secs: u64) -> Result<Duration> {
-        const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
-        let given = self.read(name, setting.as_ref(), "a duration such as 1m30s", |value| {
-            let signed: jiff::SignedDuration = value.parse().ok()?;
-            Duration::try_from(signed).ok().filter(|duration| !duration.is_zero())
-        })?;
-        Ok(given.unwrap_or(Duration::from_secs(default_secs)).min(YEAR))
-    }
-
-    /// The names that nobody asked for, as they may be shown. One without a value may be the rest of a secret that
-    /// holds `&`, with or without base64's padding.
-    pub(crate) fn into_unread(self) -> Vec<String> {
-        let show = |(name, value): (String, String)| match value.trim_matches('=').is_empty() || is_content(&name) {
-            true => MASK.to_owned(),
-            false => name,
-        };
-        self.0.into_iter().map(show).collect()
     }
 }

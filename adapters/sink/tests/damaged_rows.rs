@@ -1,5 +1,4 @@
 //! Whatever the row decoder accepts from damaged bytes has to come out as well-formed messages and statements.
-#![cfg(feature = "mysql")]
 
 use std::sync::Arc;
 
@@ -12,9 +11,8 @@ use tiderace_common::rows::RowBatch;
 use tiderace_common::schema::{TableBuilder, TableSchema};
 use tiderace_common::sql::{SqlMode, TokenKind, tokenize};
 use tiderace_common::{RowWrite, Ts};
-use tiderace_sink::codec::csv::CsvFormat;
-use tiderace_sink::codec::{CodecConfig, Form, Message};
-use tiderace_sink::{Selection, SinkContext, SinkSettings, mysql_requests};
+use tiderace_sink::unstable::{CodecConfig, CsvFormat, Form, Message, Selection, mysql_requests};
+use tiderace_sink::{SinkContext, SinkSettings};
 
 /// A batch of one update for each damaged row that decodes.
 fn accepted(schema: &Arc<TableSchema>) -> Vec<RowBatch> {

@@ -27,6 +27,7 @@ impl TikvCluster {
     /// Fails within [`Timeouts::connect`](crate::Timeouts::connect) if there is no PD to be reached. The clients run
     /// on the tokio runtime that makes this call.
     pub async fn connect(options: Options) -> Result<Self> {
+        options.timeouts.check()?;
         let dialer = Dialer::new(options.tls.as_ref(), options.timeouts.connect).await?;
         let dir = &options.spill_dir;
         let writable = tokio::fs::create_dir_all(dir).await.and_then(|()| tempfile::tempfile_in(dir));
@@ -36,7 +37,7 @@ impl TikvCluster {
         Ok(Self { source: Arc::new(Source::new(stores.clone(), options)), stores })
     }
 
-    /// PD's id of the cluster.
+    /// PD's id of the cluster, which tells one upstream from another.
     pub fn id(&self) -> u64 {
         self.stores.pd.cluster_id()
     }
@@ -46,12 +47,12 @@ impl TikvCluster {
         self.stores.pd.clone()
     }
 
-    /// The change feed.
+    /// Committed changes to any table. Its feeds ride out splits, merges, leader moves and lost stores.
     pub fn change_source(&self) -> Arc<dyn ChangeSource> {
         self.source.clone()
     }
 
-    /// How often the change feeds have had each setback.
+    /// How often the change feeds have had each setback since connecting, zeros included.
     pub fn setbacks(&self) -> Vec<(Setback, u64)> {
         self.source.setbacks.counts()
     }
@@ -65,7 +66,7 @@ impl TikvCluster {
         within(self.stores.timeouts.read, resolver.resolve_range(range, Duration::MAX, ts)).await
     }
 
-    /// Reads at a timestamp.
+    /// Reads keys as of a timestamp, resolving the locks in its way.
     pub fn snapshot_reader(&self) -> Arc<dyn SnapshotReader> {
         self.stores.clone()
     }

@@ -1,13 +1,13 @@
 //! Connections to PD and the stores, with or without TLS.
 
-use std::path::Path;
 use std::time::Duration;
 
-use tiderace_common::{Error, Result};
+use tiderace_common::dial::{Pem, parse_url, root_cause};
+use tiderace_common::{Error, Result, Tls};
+use tokio::task::spawn_blocking;
 use tonic::Status;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity, Uri};
 
-use crate::Tls;
 use crate::backoff::within;
 
 /// TiKV has no send limit, and one event holds a whole raft command with its old values.
@@ -23,12 +23,10 @@ pub(crate) struct Dialer {
 
 impl Dialer {
     pub(crate) async fn new(tls: Option<&Tls>, timeout: Duration) -> Result<Self> {
-        let Some(tls) = tls else { return Ok(Self { tls: None, timeout }) };
-        let ca = read_pem(&tls.ca, "CA certificate", "CERTIFICATE").await?;
+        let Some(tls) = tls.cloned() else { return Ok(Self { tls: None, timeout }) };
+        let Pem { ca, identity } = spawn_blocking(move || Pem::read(&tls)).await.map_err(Error::unavailable)??;
         let mut config = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca));
-        if let Some((certificate, key)) = &tls.identity {
-            let certificate = read_pem(certificate, "client certificate", "CERTIFICATE").await?;
-            let key = read_pem(key, "client key", "PRIVATE KEY").await?;
+        if let Some((certificate, key)) = identity {
             config = config.identity(Identity::from_pem(certificate, key));
         }
         Ok(Self { tls: Some(config), timeout })
@@ -36,23 +34,8 @@ impl Dialer {
 
     /// Checks `url`, which is `host:port` with or without a scheme.
     pub(crate) fn endpoint(&self, url: &str) -> Result<Endpoint> {
-        if url.contains(['@', '?']) {
-            // Not echoed: it may hold a password.
-            return Err(Error::invalid("a PD or store URL cannot hold a user, password or query"));
-        }
-        let bad = |why: &str| Error::invalid(format_args!("bad URL {url:?}: {why}"));
-        let wanted = if self.tls.is_some() { "https" } else { "http" };
-        let (scheme, address) = url.split_once("://").unwrap_or((wanted, url));
-        match scheme {
-            _ if scheme == wanted => {}
-            "https" => return Err(bad("https needs a CA certificate, and none is set")),
-            "http" => return Err(bad("TLS is set up, so the scheme must be https")),
-            _ => return Err(bad("the scheme must be http or https")),
-        }
-        let uri = format!("{scheme}://{address}").parse::<Uri>().ok();
-        let uri = uri
-            .filter(|uri| uri.path() == "/" && uri.port().is_some() && uri.host() != Some(""))
-            .ok_or_else(|| bad("expected host:port"))?;
+        let is_address = |uri: &Uri| uri.path() == "/" && uri.port().is_some() && uri.host() != Some("");
+        let uri = parse_url(url, self.tls.is_some(), |url| url.parse().ok().filter(is_address))?;
         let host = uri.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
         // The change feed has no heartbeat, so only pings reveal a dead peer.
         let endpoint = Endpoint::from(uri)
@@ -81,24 +64,6 @@ impl Dialer {
         let connect = async { endpoint.connect().await.map_err(|error| Error::unavailable(root_cause(&error))) };
         within(self.timeout, connect).await
     }
-}
-
-async fn read_pem(path: &Path, what: &str, label: &str) -> Result<String> {
-    let bad = |why: String| Error::invalid(format_args!("{what} {}: {why}", path.display()));
-    let text = tokio::fs::read_to_string(path).await.map_err(|error| bad(error.to_string()))?;
-    // The TLS library takes a file without any PEM section for an empty list.
-    if !text.contains(&format!("{label}-----")) {
-        return Err(bad(format!("holds no {label} in PEM form")));
-    }
-    Ok(text)
-}
-
-/// The outer layers of a transport error say only "transport error".
-fn root_cause(mut error: &dyn std::error::Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    error.to_string()
 }
 
 /// A failed gRPC call, as an error that is worth another attempt.

@@ -1,14 +1,5 @@
-//! PD and TiKV clients: change feed, snapshot reads and lock resolution.
-//!
-//! ```no_run
-//! # async fn example() -> tiderace_common::Result<()> {
-//! use tiderace_tikv::{Options, TikvCluster};
-//!
-//! let cluster = TikvCluster::connect(Options::new(["http://127.0.0.1:2379"])).await?;
-//! println!("PD's time is {}", cluster.pd().now().await?);
-//! # Ok(())
-//! # }
-//! ```
+#![doc = include_str!("../README.md")]
+#![deny(missing_docs)]
 
 mod backoff;
 mod cluster;
@@ -18,7 +9,7 @@ mod locks;
 mod options;
 mod pd;
 #[doc(hidden)]
-pub mod proto;
+mod proto;
 mod region;
 mod region_cache;
 mod snapshot;
@@ -26,4 +17,13 @@ mod stores;
 
 pub use cluster::TikvCluster;
 pub use feed::Setback;
-pub use options::{Options, Timeouts, Tls};
+pub use options::{Options, Timeouts};
+pub use tiderace_common::Tls;
+
+/// For Tiderace's own crates. It can change in any release.
+#[doc(hidden)]
+pub mod unstable {
+    pub mod proto {
+        pub use crate::proto::*;
+    }
+}

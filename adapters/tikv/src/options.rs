@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tiderace_common::MemoryBudget;
+use tiderace_common::{Error, MemoryBudget, Result, Tls};
 
 /// The settings of a [`TikvCluster`](crate::TikvCluster).
 #[derive(Clone, Debug)]
@@ -31,56 +31,37 @@ impl Options {
         }
     }
 
-    /// Uses TLS to PD and to every store.
-    pub fn tls(self, tls: impl Into<Option<Tls>>) -> Self {
+    /// Uses TLS to PD and to every store. The files are read once, on connecting.
+    pub fn with_tls(self, tls: impl Into<Option<Tls>>) -> Self {
         Self { tls: tls.into(), ..self }
     }
 
     /// Bounds the uncommitted rows that all feeds together keep in memory. The default is 256 MiB.
-    pub fn memory(self, memory: MemoryBudget) -> Self {
+    pub fn with_memory(self, memory: MemoryBudget) -> Self {
         Self { memory, ..self }
     }
 
     /// Where uncommitted rows go past the memory budget. The default is the system's temporary directory.
     ///
     /// The directory is created if need be. The files have no names, so not even a killed process leaves any.
-    pub fn spill_dir(self, dir: impl Into<PathBuf>) -> Self {
+    pub fn with_spill_dir(self, dir: impl Into<PathBuf>) -> Self {
         Self { spill_dir: dir.into(), ..self }
     }
 
     /// How many registrations of one feed may be in their initial scan on one store. The default is 64.
-    pub fn scans_per_store(self, scans: NonZeroUsize) -> Self {
+    pub fn with_scans_per_store(self, scans: NonZeroUsize) -> Self {
         Self { scans_per_store: scans.get(), ..self }
     }
 
     /// Replaces the default timeouts.
-    pub fn timeouts(self, timeouts: Timeouts) -> Self {
+    pub fn with_timeouts(self, timeouts: Timeouts) -> Self {
         Self { timeouts, ..self }
     }
 }
 
-/// The PEM files of a TLS client.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Tls {
-    pub(crate) ca: PathBuf,
-    pub(crate) identity: Option<(PathBuf, PathBuf)>,
-}
-
-impl Tls {
-    /// Trusts the authorities in `ca`, and no others.
-    pub fn new(ca: impl Into<PathBuf>) -> Self {
-        Self { ca: ca.into(), identity: None }
-    }
-
-    /// Presents a client certificate.
-    pub fn identity(self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
-        Self { identity: Some((certificate.into(), key.into())), ..self }
-    }
-}
-
-/// How long the clients wait. Start from the default and set fields.
+/// How long the clients wait. None may be zero. Each field names its default.
 #[derive(Clone, Copy, Debug)]
+#[must_use]
 #[non_exhaustive]
 pub struct Timeouts {
     /// To open a connection, and to find PD's leader at the start. 3 s.
@@ -106,6 +87,46 @@ impl Default for Timeouts {
             stuck_lock: Duration::from_secs(3),
             silence: Duration::from_secs(20),
             initial_scan: Duration::from_secs(60),
+        }
+    }
+}
+
+impl Timeouts {
+    /// Sets [`connect`](Self::connect).
+    pub fn with_connect(self, connect: Duration) -> Self {
+        Self { connect, ..self }
+    }
+
+    /// Sets [`pd`](Self::pd).
+    pub fn with_pd(self, pd: Duration) -> Self {
+        Self { pd, ..self }
+    }
+
+    /// Sets [`read`](Self::read).
+    pub fn with_read(self, read: Duration) -> Self {
+        Self { read, ..self }
+    }
+
+    /// Sets [`stuck_lock`](Self::stuck_lock).
+    pub fn with_stuck_lock(self, stuck_lock: Duration) -> Self {
+        Self { stuck_lock, ..self }
+    }
+
+    /// Sets [`silence`](Self::silence).
+    pub fn with_silence(self, silence: Duration) -> Self {
+        Self { silence, ..self }
+    }
+
+    /// Sets [`initial_scan`](Self::initial_scan).
+    pub fn with_initial_scan(self, initial_scan: Duration) -> Self {
+        Self { initial_scan, ..self }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let Self { connect, pd, read, stuck_lock, silence, initial_scan } = *self;
+        match [connect, pd, read, stuck_lock, silence, initial_scan].contains(&Duration::ZERO) {
+            true => Err(Error::invalid(format_args!("a timeout is zero: {self:?}"))),
+            false => Ok(()),
         }
     }
 }

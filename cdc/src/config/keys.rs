@@ -5,9 +5,9 @@ use tiderace_sink::SinkSettings;
 use tiderace_sink::settings::Secret;
 
 use super::GoDuration;
+use super::event_filters::EventRuleConfig;
 use super::scheduler::Scheduler;
 use super::snapshot::InitialSnapshot;
-use crate::event_filters::EventRuleConfig;
 
 pub(super) const DEFAULT_MEMORY_QUOTA: u64 = 1 << 30;
 

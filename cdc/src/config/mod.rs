@@ -1,6 +1,7 @@
 //! A changefeed's settings, in TiCDC's three forms: the TOML file, the API's JSON and the JSON in etcd.
 
 mod duration;
+mod event_filters;
 mod file;
 mod forms;
 mod keys;
@@ -13,6 +14,7 @@ mod secrets;
 mod snapshot;
 mod support;
 #[cfg(test)]
+#[cfg(all(feature = "cli", feature = "kafka"))]
 mod tests;
 
 use std::collections::BTreeSet;
@@ -30,10 +32,20 @@ use self::reader::ReadError;
 pub(crate) use self::resolve::Resolved;
 use self::rules::Target;
 
-/// The settings of a changefeed. A key that is not acted on is refused or gets a [notice](Self::notices).
+/// The settings of a changefeed, in the TOML of TiCDC's changefeed file. [Load](Self::load) a file, or parse its text.
 ///
-/// A file is checked as it is read. The two JSON forms are only read, so that a changefeed which cannot run here can
-/// still be shown and mended.
+/// It is checked as it is read. A key that is not acted on is refused or gets a [notice](Self::notices).
+///
+/// ```
+/// let config: tiderace::ChangefeedConfig = r#"
+///     [[filter.event-filters]]
+///     matcher = ["shop.orders"]
+///     ignore-event = ["delete"]
+/// "#
+/// .parse()?;
+/// assert!(config.notices().is_empty());
+/// # tiderace::Result::Ok(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct ChangefeedConfig {
     keys: Keys,
@@ -43,10 +55,20 @@ pub struct ChangefeedConfig {
 
 impl ChangefeedConfig {
     /// Reads and checks a file. An error names the file and, where there is one, the line.
-    pub fn load(path: &Path) -> Result<Self> {
-        Self::default().overlay_file(path)
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::default().overlay_file(path.as_ref())
     }
 
+    /// A sentence for each key that has no effect, if it is in a file or differs from its default.
+    pub fn notices(&self) -> Vec<String> {
+        support::notices(&self.keys, &self.written)
+    }
+}
+
+/// For the server and the CLI. The two JSON forms are only read, and not checked, so that a changefeed which cannot run
+/// here can still be shown and mended.
+#[doc(hidden)]
+impl ChangefeedConfig {
     /// This config with the keys that a file has, checked. A list is replaced whole, and an empty string unsets a key.
     /// A rule `@path` that it has is replaced with the rules in that file.
     pub fn overlay_file(&self, path: &Path) -> Result<Self> {
@@ -110,6 +132,7 @@ impl ChangefeedConfig {
     }
 
     /// For a config that came in a request: fails if it names a file of rules that `stored` does not name there.
+    #[cfg(feature = "cli")]
     pub(crate) fn refuse_rule_files(&self, stored: &Self) -> Result<()> {
         let known = rule_files::take(&mut stored.keys.tree())?;
         let new = rule_files::take(&mut self.keys.tree())?.into_iter().find(|file| !known.contains(file));
@@ -123,11 +146,6 @@ impl ChangefeedConfig {
     /// Fails with [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported) if it asks for a missing feature.
     pub fn check_supported(&self) -> Result<()> {
         support::check_supported(&self.keys)
-    }
-
-    /// A sentence for each key that has no effect, if it is in a file or differs from its default.
-    pub fn notices(&self) -> Vec<String> {
-        support::notices(&self.keys, &self.written)
     }
 
     /// A copy that may be shown.
@@ -146,6 +164,11 @@ impl ChangefeedConfig {
         if let Ok(keys) = Keys::from_tree(tree) {
             self.keys = keys;
         }
+    }
+
+    /// Sets `filter.rules`.
+    pub(crate) fn set_table_rules(&mut self, rules: Vec<String>) {
+        self.keys.filter.rules = rules;
     }
 
     /// Sets `sink.schema-registry`. An empty `url` unsets it.

@@ -10,10 +10,9 @@ use tiderace_maintainer::MaintainerOptions;
 use tiderace_sink::{SinkConfig, SinkContext};
 
 use super::ChangefeedConfig;
+use super::event_filters::event_filter;
 use super::keys::{DEFAULT_MEMORY_QUOTA, Keys};
 use super::rules::Target;
-use crate::Skip;
-use crate::event_filters::event_filter;
 
 /// A changefeed that has passed every check that needs no network.
 pub(crate) struct Resolved {
@@ -43,11 +42,9 @@ impl ChangefeedConfig {
         sink_uri: &str,
         time_zone: &TimeZone,
         memory_share: usize,
-        skips: &[Skip],
     ) -> Result<Resolved> {
         let (keys, target) = (&self.keys, Target::new(sink_uri)?);
         let (mut changefeed, sink) = (self.changefeed(id)?, self.sink(sink_uri)?);
-        skips.iter().for_each(|skip| skip.apply(&mut changefeed.filter.events));
         (changefeed.atomicity, changefeed.split_updates) = (sink.atomicity(), sink.splits_updates());
         changefeed.time_zone = time_zone.clone();
         // The API and etcd spell the default out, so it cannot be told from a quota that was asked for.
@@ -58,7 +55,7 @@ impl ChangefeedConfig {
         let scheduler = keys.scheduler.adjusted(target.is_mysql());
         (options.splitting, options.balancing) = (scheduler.splitting(), scheduler.balancing());
         options.copying = keys.initial_snapshot.copying(&target)?;
-        if options.splitting.take_if(|_| target.is_storage()).is_some() {
+        if options.splitting.take_if(|_| !sink.can_split_tables()).is_some() {
             let notice = "scheduler.enable-table-across-nodes has no effect: a table's files have one writer";
             notices.push(notice.into());
         }
@@ -91,16 +88,8 @@ impl ChangefeedConfig {
         if settings.content_compatible == Some(true) {
             settings.only_output_updated_columns = Some(true);
         }
-        SinkConfig::parse(uri, &settings).map_err(|error| coded(error, "ErrSinkURIInvalid"))
+        SinkConfig::parse(uri, &settings).map_err(|error| error.or_code("ErrSinkURIInvalid"))
     }
-}
-
-/// Gives an error TiCDC's `code`, unless it has a more exact one.
-fn coded(error: Error, code: &str) -> Error {
-    if error.to_string().contains("[CDC:") {
-        return error;
-    }
-    Error::new(error.kind(), format_args!("[CDC:{code}] {error}"))
 }
 
 impl Keys {
@@ -114,7 +103,7 @@ impl Keys {
 
     pub(super) fn table_filter(&self) -> Result<TableFilter> {
         let (given, mut filter) = (&self.filter, TableFilter::default());
-        let invalid = |error| coded(error, "ErrFilterRuleInvalid");
+        let invalid = |error: Error| error.or_code("ErrFilterRuleInvalid");
         filter.rules = TableMatcher::parse(&given.rules, self.case_sensitive).map_err(invalid)?;
         filter.events =
             event_filter(&given.event_filters, &given.ignore_txn_start_ts, self.case_sensitive).map_err(invalid)?;

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tiderace_common::Result;
-use tiderace_maintainer::{Balancing, Splitting};
+use tiderace_maintainer::Splitting;
+use tiderace_maintainer::unstable::Balancing;
 
 use super::GoDuration;
 use super::rules::require;

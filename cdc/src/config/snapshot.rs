@@ -47,6 +47,7 @@ impl InitialSnapshot {
     }
 }
 
+#[doc(hidden)]
 impl ChangefeedConfig {
     /// Whether a new changefeed first copies the rows that its tables hold.
     pub fn has_initial_snapshot(&self) -> bool {

@@ -2,10 +2,9 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
-use tiderace_common::{Changefeed, ErrorKind, Integrity, Ts};
+use tiderace_common::{Changefeed, ErrorKind, Integrity};
 
 use super::{ChangefeedConfig, Resolved};
-use crate::{Skip, SkipKind};
 
 const FILE: &str = "force-replicate = true\nenable-sync-point = true\nsync-point-interval = \"1m30s\"\n\
     [filter]\nrules = ['shop.*', '!shop.log']\n\
@@ -26,7 +25,7 @@ fn stored(json: Value) -> ChangefeedConfig {
 }
 
 fn resolve(config: &ChangefeedConfig, uri: &str) -> tiderace_common::Result<Resolved> {
-    config.resolve("feed".parse().unwrap(), uri, &TimeZone::UTC, usize::MAX, &[])
+    config.resolve("feed".parse().unwrap(), uri, &TimeZone::UTC, usize::MAX)
 }
 
 fn changefeed(text: &str) -> Changefeed {
@@ -315,15 +314,15 @@ fn scheduler_reaches_the_maintainer_unless_tables_stay_whole() {
     assert_eq!(resolve(&file(""), "mysql://db/").unwrap().options.splitting, None);
 }
 
+/// `stored.json` is a changefeed's config as the first release puts it in etcd. It must never be edited.
 #[test]
-fn skips_are_stored_and_reach_the_filter() {
-    let skips = [Skip::new(SkipKind::Ddl, Ts(5), "ann", "refused"), Skip::new(SkipKind::Transaction, Ts(7), "", "")];
-    let json = json!(skips);
-    assert_eq!((&json[0]["kind"], &json[0]["commit_ts"]), (&json!("ddl"), &json!(5)));
-    skips[0].time.parse::<jiff::Timestamp>().unwrap();
-    let skips: Vec<Skip> = serde_json::from_value(json).unwrap();
-    let resolved = file("").resolve("feed".parse().unwrap(), "blackhole://", &TimeZone::UTC, 1, &skips).unwrap();
-    let events = resolved.changefeed.filter.events;
-    let skipped = |ts| (events.skips_ddl(Ts(ts)), events.skips_transaction(Ts(ts)));
-    assert_eq!([5, 7].map(skipped), [(true, false), (false, true)]);
+fn frozen_stored_config_is_read_key_by_key() {
+    let frozen: Value = serde_json::from_str(include_str!("stored.json")).unwrap();
+    let config = stored(frozen.clone());
+    let written = file(&format!("{FILE}[initial-snapshot]\nenable = true\nexisting-rows = 'keep'\nrate-limit = 5"));
+    assert_eq!(config, written.for_sink("mysql://db/").unwrap());
+    // A later release may add keys, and has to keep these.
+    let mut rewritten = config.to_stored();
+    super::forms::lay_over(&mut rewritten, frozen);
+    assert_eq!(rewritten, config.to_stored());
 }

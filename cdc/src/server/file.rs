@@ -240,7 +240,7 @@ fn note_keys(value: &Value, path: &str, notices: &mut Vec<String>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Redaction;
+    use crate::server::Redaction;
 
     const FILE: &str = "addr = '0.0.0.0:8301'\nadvertise-addr = 'cdc-0:8301'\ngc-ttl = 600\ntz = 'UTC'\n\
         log-level = 'warning'\ncapture-session-ttl = 3\nowner-flush-interval = '50ms'\nmemory-limit-percentage = 1\n\

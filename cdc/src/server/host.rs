@@ -6,22 +6,24 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use tiderace_cluster::GrpcTransport;
+use tiderace_cluster::unstable::GrpcTransport;
 use tiderace_common::{
     Changefeed, ChangefeedId, Error, ErrorKind, KeyValueStore, MaintainerEpoch, NodeId, Result, Sink, Ts,
 };
-use tiderace_dispatcher::{DispatcherManager, DispatcherMonitor, DispatcherOptions};
-use tiderace_maintainer::cluster::{Host, NodeInfo, Record, Setup};
+use tiderace_dispatcher::unstable::DispatcherMonitor;
+use tiderace_dispatcher::{DispatcherManager, DispatcherOptions};
+use tiderace_maintainer::unstable::{Host, NodeInfo, Record, Setup};
 use tiderace_sink::SinkContext;
 use tiderace_tikv::TikvCluster;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::ServerOptions;
 use super::metrics::Metrics;
-use super::{ServerOptions, skips};
+use super::skips::{self, Skip};
+use crate::ChangefeedConfig;
 use crate::config::Resolved;
-use crate::node::Stores;
-use crate::{ChangefeedConfig, Skip};
+use crate::stores::Stores;
 
 /// Where TiDB keeps `tidb_source_id`.
 const SOURCE_ID_KEY: &str = "/global/config/source_id";
@@ -52,7 +54,8 @@ impl NodeHost {
         config: &ChangefeedConfig,
         skips: &[Skip],
     ) -> Result<Resolved> {
-        let mut resolved = config.resolve(id.clone(), sink_uri, &self.options.time_zone, self.memory, skips)?;
+        let mut resolved = config.resolve(id.clone(), sink_uri, &self.options.time_zone, self.memory)?;
+        skips.iter().for_each(|skip| skip.apply(&mut resolved.changefeed.filter.events));
         self.options.ignored_ddls.iter().for_each(|ts| resolved.changefeed.filter.events.skip_ddl(*ts));
         Ok(resolved)
     }
@@ -112,7 +115,7 @@ impl Host for NodeHost {
         let mut dispatchers = self.dispatchers.lock();
         dispatchers.retain(|monitor| monitor.census().is_some());
         dispatchers.push(manager.monitor());
-        Box::pin(manager.run(stop))
+        Box::pin(manager.run(stop.cancelled_owned()))
     }
 
     fn meet(&self, nodes: &[NodeInfo]) {

@@ -4,17 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tiderace_cluster::Etcd;
-use tiderace_common::{Error, KeyValueStore, MemoryBudget, Result, SchemaStore, Ts};
-use tiderace_maintainer::cluster::{Directory, Member, MemberOptions};
+use tiderace_common::{Error, KeyValueStore, Result, SchemaStore, Ts};
+use tiderace_maintainer::unstable::{Directory, Member, MemberOptions};
 use tiderace_tikv::TikvCluster;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::host::NodeHost;
 use super::metrics::{Exporter, Metrics, Sources};
-use super::options::TlsFiles;
 use super::{ServerOptions, Shared};
-use crate::node::{MemoryShares, Stores};
+use crate::stores::{MemoryShares, Stores};
 
 pub(super) const STOP_TIMEOUT: Duration = Duration::from_secs(29);
 /// As good as for ever, and still a time that a clock can be advanced by.
@@ -35,13 +34,8 @@ pub(super) struct Joined {
     pub exporter: Exporter,
 }
 
-pub(super) fn cluster_tls(files: &TlsFiles) -> tiderace_cluster::Tls {
-    tiderace_cluster::Tls::new(&files.ca).identity(&files.cert, &files.key)
-}
-
 pub(super) async fn connect_etcd(options: &ServerOptions) -> Result<(Arc<dyn KeyValueStore>, u64)> {
-    let etcd =
-        patiently(|| Etcd::connect(&options.pd_urls, options.security.files().as_ref().map(cluster_tls))).await?;
+    let etcd = patiently(|| Etcd::connect(&options.pd_urls, options.security.tls())).await?;
     let id = etcd.cluster_id();
     Ok((Arc::new(etcd), id))
 }
@@ -54,9 +48,10 @@ pub(super) async fn take_part(
     let (options, memory) = (&shared.options, MemoryShares::of(shared.memory_budget));
     let reached = stop.run_until_cancelled(async {
         let (store, etcd_cluster) = store.await?;
-        let upstream = patiently(|| TikvCluster::connect(upstream_options(shared, memory))).await?;
+        let clients = || memory.upstream_options(&options.pd_urls, options.security.tls(), &shared.data_dir);
+        let upstream = patiently(|| TikvCluster::connect(clients())).await?;
         let directory = Directory::new(store.clone(), upstream.pd(), &options.cluster_id, etcd_cluster);
-        patiently(|| directory.refuse_ticdc()).await?;
+        patiently(|| directory.check_joinable()).await?;
         Ok::<_, Error>((store, upstream, directory))
     });
     let Some((store, upstream, directory)) = reached.await.transpose()? else { return Ok(()) };
@@ -113,14 +108,6 @@ async fn open_api<T>(shared: &Shared, joined: &Arc<Joined>) -> T {
     _ = timeout(FIRST_OWNER, has_owner).await;
     shared.joined.send_replace(Some(joined.clone()));
     std::future::pending().await
-}
-
-fn upstream_options(shared: &Shared, memory: MemoryShares) -> tiderace_tikv::Options {
-    let files = shared.options.security.files();
-    tiderace_tikv::Options::new(&shared.options.pd_urls)
-        .tls(files.map(|files| tiderace_tikv::Tls::new(files.ca).identity(files.cert, files.key)))
-        .memory(MemoryBudget::new(memory.puller))
-        .spill_dir(shared.data_dir.join("spill"))
 }
 
 async fn patiently<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {

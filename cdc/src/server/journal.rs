@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tiderace_common::{ChangefeedId, DdlEvent};
-use tiderace_maintainer::cluster::ChangefeedInfo;
+use tiderace_maintainer::unstable::ChangefeedInfo;
 
 use super::api::scrub;
 

@@ -15,16 +15,15 @@ mod skips;
 #[cfg(test)]
 mod tests;
 mod tls;
+pub mod version;
 
-use std::fs::{DirBuilder, File, TryLockError};
-use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tiderace_cluster::GrpcTransport;
+use tiderace_cluster::unstable::{GrpcTransport, lock_directory};
 use tiderace_common::{Error, KeyValueStore, Result};
-use tiderace_maintainer::cluster::NodeInfo;
+use tiderace_maintainer::unstable::NodeInfo;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -35,22 +34,13 @@ pub use self::log::{LogControl, LogOptions, Redaction};
 pub use self::options::{Security, ServerOptions, parse_time_zone};
 use self::port::{Limits, Port};
 pub use self::sandbox::Sandbox;
-use crate::version;
+use crate::stores::LEAST_MEMORY_BUDGET;
 
-const LEAST_MEMORY_BUDGET: usize = 16 << 20;
 /// Where the system does not say how much memory there is.
 const PLAIN_MEMORY_BUDGET: usize = 1 << 30;
 
 /// A node whose settings are checked, whose data directory is locked and whose port is bound. It is what `cdc server`
 /// runs.
-///
-/// ```no_run
-/// # async fn example() -> tiderace::Result<()> {
-/// let mut options = tiderace::ServerOptions::default();
-/// options.pd_urls = vec!["http://10.0.1.1:2379".into()];
-/// tiderace::Server::bind(options).await?.run(std::future::pending()).await
-/// # }
-/// ```
 pub struct Server {
     shared: Arc<Shared>,
     port: Port,
@@ -74,8 +64,7 @@ impl Server {
     pub async fn bind(mut options: ServerOptions) -> Result<Self> {
         options.check()?;
         options.log_notices();
-        let files = options.security.files();
-        let tls = files.clone().map(|files| tls::acceptor(&options.security, files)).transpose()?;
+        let tls = options.security.files().map(|files| tls::acceptor(&options.security, files)).transpose()?;
         let (host, port) = options::split_address("addr", &options.addr)?;
         let host = if host.is_empty() { "0.0.0.0" } else { host };
         let unusable = |error| Error::invalid(format_args!("cannot listen on {}: {error}", options.addr));
@@ -86,9 +75,7 @@ impl Server {
         };
 
         let data_dir = options.data_dir.clone().unwrap_or_else(|| temporary_dir(&address));
-        let lock = lock(&data_dir).map_err(|error| {
-            Error::invalid(format_args!("cannot use {} as data directory: {error}", data_dir.display()))
-        })?;
+        let lock = lock_directory(&data_dir)?;
         let memory_budget = options.memory_budget.unwrap_or_else(|| {
             let allowed = memory::allowed(Path::new("/"));
             allowed.map_or(PLAIN_MEMORY_BUDGET, |bytes| (bytes as f64 * options.memory_fraction) as usize)
@@ -98,7 +85,7 @@ impl Server {
         options.advertise_addr = Some(address.clone());
 
         let node = node_info(address);
-        let transport = Arc::new(GrpcTransport::new(node.id.clone(), files.as_ref().map(join::cluster_tls))?);
+        let transport = Arc::new(GrpcTransport::new(node.id.clone(), options.security.tls())?);
         let (options, joined) = (Arc::new(options), watch::Sender::new(None));
         let shared = Arc::new(Shared { options, data_dir, memory_budget, node, transport, joined });
         Ok(Self { shared, port: Port { listener, tls, limits: Limits::default() }, _lock: lock })
@@ -167,14 +154,4 @@ fn temporary_dir(address: &str) -> PathBuf {
     let path = std::env::temp_dir().join("cdc_data").join(address.replace(|c: char| !c.is_ascii_alphanumeric(), "-"));
     tracing::warn!("data-dir is not set, so changes that wait for a sink go to {}", path.display());
     path
-}
-
-fn lock(directory: &Path) -> io::Result<File> {
-    DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
-    let file = File::options().create(true).append(true).open(directory.join("lock"))?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => Err(io::Error::other("another process is using it")),
-        Err(TryLockError::Error(error)) => Err(error),
-    }
 }

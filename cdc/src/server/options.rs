@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use tiderace_common::{ChangefeedId, Error, Result, Ts};
+use tiderace_common::{ChangefeedId, Error, Result, Tls, Ts};
 
 use super::LogOptions;
 
 const RESERVED_CLUSTER_IDS: [&str; 6] = ["owner", "capture", "task", "changefeed", "job", "meta"];
 
-/// The settings of a [`Server`](crate::Server). Start from the default or from [a file](Self::load), and set the
+/// The settings of a [`Server`](super::Server). Start from the default or from [a file](Self::load), and set the
 /// fields that differ.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -164,6 +164,11 @@ impl ServerOptions {
 impl Security {
     pub(super) fn files(&self) -> Option<TlsFiles> {
         Some(TlsFiles { ca: self.ca.clone()?, cert: self.cert.clone()?, key: self.key.clone()? })
+    }
+
+    /// For the node as a client of PD, TiKV and the other nodes.
+    pub(super) fn tls(&self) -> Option<Tls> {
+        self.files().map(|files| Tls::new(files.ca).with_identity(files.cert, files.key))
     }
 }
 

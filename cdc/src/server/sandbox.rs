@@ -6,14 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tiderace_common::{ChangefeedId, Error, KeyValueStore, MemoryKeyValue, Result};
-use tiderace_maintainer::cluster::State;
+use tiderace_maintainer::unstable::State;
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Joined, PLAIN_MEMORY_BUDGET, Server, ServerOptions, api};
-use crate::{ChangefeedConfig, FeedState, FeedStatus, plan};
+use crate::plan::Namer;
+use crate::{ChangefeedConfig, FeedState, FeedStatus};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -32,8 +33,7 @@ impl Sandbox {
     /// Serves the API and the console on `port`, or on any that is free if that is 0, and creates a changefeed to
     /// `sink_uri` that starts now.
     pub async fn start(pd_url: String, port: u16, data_dir: PathBuf, sink_uri: &str) -> Result<Self> {
-        let names = plan::names([ChangefeedConfig::default().sink(sink_uri)?.destination()])?;
-        let id = names.into_iter().next().ok_or_else(|| Error::invalid("there is no sink URI"))?;
+        let id = Namer::default().name(&ChangefeedConfig::default().sink(sink_uri)?.destination())?;
         let options = ServerOptions {
             addr: format!("127.0.0.1:{port}"),
             pd_urls: vec![pd_url],

@@ -166,5 +166,5 @@ fn unusable<E: std::fmt::Display>(path: &Path) -> impl Fn(E) -> Error {
 
 /// That of the process's other TLS clients.
 fn provider() -> Result<Arc<CryptoProvider>> {
-    Ok(tiderace_sink::tls_client().map_err(Error::invalid)?.crypto_provider().clone())
+    Ok(tiderace_sink::unstable::tls_client().map_err(Error::invalid)?.crypto_provider().clone())
 }

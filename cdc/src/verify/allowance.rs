@@ -10,7 +10,7 @@ use tiderace_common::schema::{Column, HandleKind, TableSchema};
 use tiderace_common::sql::quote_identifier;
 use tiderace_common::value::OwnedValue;
 use tiderace_common::{ChangeKind, Changefeed, Result, RowImage, Ts};
-use tiderace_eventservice::Expression;
+use tiderace_eventservice::unstable::Expression;
 
 use super::FindingKind;
 

@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 use tiderace_common::rows::Row;
 use tiderace_common::{Error, Result};
-use tiderace_sink::readback::Record;
+use tiderace_sink::unstable::readback::Record;
 
 use super::allowance::Judgement;
 use super::compare::Subject;

@@ -77,7 +77,8 @@ pub enum Verdict {
 }
 
 impl Finding {
-    pub(super) fn new(kind: FindingKind, table: &TableName) -> Self {
+    /// One about a whole table, with no doubt.
+    pub fn new(kind: FindingKind, table: &TableName) -> Self {
         Self { kind, table: table.clone(), key: None, columns: Vec::new(), rows: 0, doubt: None }
     }
 

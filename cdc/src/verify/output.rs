@@ -8,7 +8,7 @@ use std::path::Path;
 
 use tiderace_common::schema::TableName;
 use tiderace_common::{Error, Result};
-use tiderace_sink::readback::repair_preamble;
+use tiderace_sink::unstable::readback::repair_preamble;
 
 use super::{Finding, FindingKind, Summary};
 

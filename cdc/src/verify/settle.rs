@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tiderace_common::{Error, Result, Ts};
-use tiderace_sink::readback::{Downstream, Record, Rows};
+use tiderace_sink::unstable::readback::{Downstream, Record, Rows};
 use tokio::time::{Instant, sleep};
 
 use super::compare::Subject;
+use super::feed;
 use super::suspects::{State, Suspect, Suspects};
 use super::upstream::Fit;
 use super::verifier::{Setback, Verifier, is_of_one_table, patiently};
@@ -22,8 +23,6 @@ const SUSPECT_BYTES: usize = 320;
 const PAUSE: Duration = Duration::from_millis(100);
 /// A change feed that takes longer to start is held up, and so then is the changefeed.
 const USUAL_FEED_DELAY: Duration = Duration::from_secs(3);
-/// How long past the limit on waiting the change feed may take to answer a last round.
-const FEED_GRACE: Duration = Duration::from_secs(30);
 
 /// The suspects that wait to be settled.
 #[derive(Default)]
@@ -158,7 +157,7 @@ impl Verifier<'_, '_> {
                 Some(watch) => watch,
                 none => none.insert(Watch::start(&*self.upstream.change_source(), groups).await?),
             };
-            watch.advance(groups, now, deadline.max(asked_at) + FEED_GRACE).await?;
+            watch.advance(groups, now, deadline.max(asked_at) + feed::GRACE).await?;
             for group in groups.iter_mut().filter(|group| group.is_open()) {
                 has_caught_up |= group.suspects.clear();
                 if group.is_open() && self.upstream.fit(group.subject.schema(), now).await? == Fit::Changed {

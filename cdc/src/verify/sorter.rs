@@ -99,6 +99,14 @@ impl Sorted {
         if self.key() == Some(key) { self.pop().map_err(failed) } else { Ok(None) }
     }
 
+    /// Drops the entries whose keys come before `key`.
+    pub(super) fn skip_to(&mut self, key: &[u8]) -> Result<()> {
+        while self.key().is_some_and(|next| next < key) {
+            self.pop().map_err(failed)?;
+        }
+        Ok(())
+    }
+
     fn pop(&mut self) -> io::Result<Option<Entry>> {
         let Some(Reverse((entry, index))) = self.heads.pop() else { return Ok(None) };
         self.heads.extend(self.runs[index].next().transpose()?.map(|next| Reverse((next, index))));

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tiderace_common::rows::{Row, RowBatch};
-use tiderace_common::schema::{Column, TableName, TableSchema};
+use tiderace_common::schema::{Column, ColumnType, TableName, TableSchema};
 use tiderace_common::{ChangeSource, Error, KeyRange, Result, SchemaStore, TableFilter, Ts};
-use tiderace_maintainer::{GcHold, definitions};
+use tiderace_maintainer::GcHold;
+use tiderace_maintainer::unstable::definitions;
 use tiderace_schemastore::SchemaHistory;
 use tiderace_tikv::TikvCluster;
 use tokio::time::{sleep, timeout};
@@ -20,6 +21,8 @@ const SCHEMA_TIMEOUT: Duration = Duration::from_secs(120);
 /// TiKV limits a page by rows alone, so that limit follows their size.
 const PAGE_BYTES: usize = 4 << 20;
 const PAGE_ROWS: (usize, usize) = (16, 1024);
+/// The most for a table in which rows of megabytes can follow small ones.
+const LARGE_PAGE_ROWS: usize = 128;
 
 pub(super) struct Upstream {
     cluster: TikvCluster,
@@ -27,6 +30,7 @@ pub(super) struct Upstream {
     hold: GcHold,
     /// The oldest ts that is still to be read.
     needed: AtomicU64,
+    range_rows: usize,
 }
 
 /// How a table's later definition relates to the one that it is compared under.
@@ -40,14 +44,14 @@ pub(super) enum Fit {
 }
 
 impl Upstream {
-    pub(super) async fn open(cluster: TikvCluster) -> Result<Self> {
+    pub(super) async fn open(cluster: TikvCluster, range_rows: usize) -> Result<Self> {
         let (pd, id) = (cluster.pd(), format!("verify-{}", uuid::Uuid::new_v4().simple()));
         let (hold, now) = (GcHold::new(pd.clone(), format!("tiderace-{id}"), HOLD_TTL), pd.now().await?);
         hold.keep(now).await?;
         let mut options = tiderace_schemastore::Options::new(id);
         options.gc_interval = HOLD_INTERVAL;
         match SchemaHistory::open(pd, cluster.snapshot_reader(), cluster.change_source(), options).await {
-            Ok(schemas) => Ok(Self { cluster, schemas, hold, needed: now.0.into() }),
+            Ok(schemas) => Ok(Self { cluster, schemas, hold, needed: now.0.into(), range_rows: range_rows.max(1) }),
             Err(error) => {
                 release(&hold).await;
                 Err(error)
@@ -130,7 +134,7 @@ impl Upstream {
         Ok(current.map_or(Fit::Changed, |current| Fit::of(table, &current)))
     }
 
-    /// Passes `take` each row of `range` at `at`, with its record key.
+    /// Passes `take` each row of `range` at `at`, with its record key. Each request reads one page of it.
     pub(super) async fn scan(
         &self,
         table: &Arc<TableSchema>,
@@ -138,7 +142,9 @@ impl Upstream {
         at: Ts,
         mut take: impl AsyncFnMut(&[u8], Row<'_>) -> Result<()>,
     ) -> Result<()> {
-        let (reader, mut limit) = (self.cluster.snapshot_reader(), PAGE_ROWS.0);
+        let most =
+            self.range_rows.min(if table.columns().iter().any(is_large) { LARGE_PAGE_ROWS } else { PAGE_ROWS.1 });
+        let (reader, mut limit) = (self.cluster.snapshot_reader(), most.min(PAGE_ROWS.0));
         let mut rows = RowBatch::new(table.clone(), table.id());
         loop {
             let page = reader.scan(range.clone(), at, limit).await?;
@@ -152,7 +158,7 @@ impl Upstream {
             let Some((last, _)) = page.last().filter(|_| page.len() == limit) else { return Ok(()) };
             range.start = successor(last);
             let largest = page.iter().map(|(_, value)| value.len()).fold(1, usize::max);
-            limit = (PAGE_BYTES / largest).clamp(1, PAGE_ROWS.1.min(limit * 4));
+            limit = (PAGE_BYTES / largest).clamp(1, most.min(limit * 4));
         }
     }
 }
@@ -174,6 +180,10 @@ impl Fit {
             Self::Same
         }
     }
+}
+
+fn is_large(column: &Column) -> bool {
+    matches!(column.column_type(), ColumnType::MediumBlob | ColumnType::LongBlob | ColumnType::Json)
 }
 
 /// A column that is rewritten gets another id, so one that keeps it holds its values.
@@ -200,9 +210,8 @@ async fn release(hold: &GcHold) {
 #[cfg(test)]
 mod tests {
     use tiderace_common::schema::TableBuilder;
-
-    use tiderace_testbed::cluster::{Cluster, ClusterOptions, GcSemantics};
-    use tiderace_testbed::tidb::{Tidb, TidbOptions};
+    use tiderace_testbed::unstable::cluster::{Cluster, ClusterOptions, GcSemantics};
+    use tiderace_testbed::unstable::tidb::{Tidb, TidbOptions};
 
     use super::*;
 
@@ -216,7 +225,7 @@ mod tests {
             let others = || cluster.service_safe_points().into_iter().filter(|it| it.service_id != "gc_worker");
             let hold = || others().find(|it| it.service_id.starts_with("tiderace-verify-")).unwrap().safe_point;
             let clients = TikvCluster::connect(tiderace_tikv::Options::new([cluster.pd_url()])).await.unwrap();
-            let upstream = Upstream::open(clients).await.unwrap();
+            let upstream = Upstream::open(clients, 1).await.unwrap();
 
             let first = upstream.recent().await.unwrap();
             assert!(hold() < first && cluster.advance_gc(cluster.now()) < first);

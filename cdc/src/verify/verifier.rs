@@ -8,11 +8,13 @@ use tiderace_common::rows::Row;
 use tiderace_common::schema::{Column, TableName, TableSchema};
 use tiderace_common::sql::{SqlMode, tokenize};
 use tiderace_common::{Changefeed, Error, ErrorKind, Result, TableFilter, TableId};
-use tiderace_sink::readback::{Downstream, Target};
+use tiderace_sink::unstable::readback::{Downstream, Target};
 use tokio::time::{Instant, sleep};
 
 use super::allowance::{Allowance, Judgement};
 use super::compare::Subject;
+use super::feed;
+use super::interim::Interim;
 use super::output::Output;
 use super::ranges::key_ranges;
 use super::settle::Pool;
@@ -120,6 +122,10 @@ impl<'a, 'o> Verifier<'a, 'o> {
         if !target.added_columns().is_empty() {
             tracing::info!(table = %table.name(), columns = ?target.added_columns(), "only the downstream has these");
         }
+        if !target.has_ranges() {
+            let reason = if target.has_key() { "the downstream has no key to seek in" } else { "it has no key" };
+            tracing::info!(table = %table.name(), "read with one statement, since {reason}");
+        }
         let subject = Arc::new(Subject::new(target, allowance));
         let setback = match self.compare(&subject).await {
             Ok(Some(setback)) => setback,
@@ -138,7 +144,7 @@ impl<'a, 'o> Verifier<'a, 'o> {
         self.set_back(table, setback).await
     }
 
-    /// Puts the table's suspects into the pool, range by range.
+    /// Puts the table's suspects into the pool, one stretch of its leading integer after the other, or all at once.
     async fn compare(&mut self, subject: &Arc<Subject>) -> Result<Option<Setback>> {
         let (table, sides, options) = (subject.schema(), (self.upstream, self.downstream), self.options);
         let mut from = None;
@@ -149,10 +155,23 @@ impl<'a, 'o> Verifier<'a, 'o> {
                 return Ok(Some(Setback::Restless));
             }
             let read = async || {
-                let to = sides.1.range_end(&subject.target, from, options.range_rows).await?;
+                let to = sides.1.range_end(&subject.target, from).await?;
                 Ok((to, subject.compare(sides, (from, to), at, &options.temp_dir).await?))
             };
+            let began = Instant::now();
             let (to, mut comparison) = patiently(read).await?;
+            let took_several = subject.target.has_ranges() && comparison.downstream_rows > options.range_rows;
+            if took_several && comparison.differs().await? {
+                let now = self.upstream.now().await?;
+                if self.upstream.fit(table, now).await? == Fit::Changed {
+                    return Ok(Some(Setback::Restless));
+                }
+                // The changes may take as long to read as they took to be made.
+                let deadline = Instant::now() + began.elapsed() + options.max_wait + feed::GRACE;
+                let source = self.upstream.change_source();
+                comparison.interim =
+                    Some(Interim::read(&*source, subject, at..now, deadline, &options.temp_dir).await?);
+            }
             let found_at = Instant::now();
             self.count(table, comparison.rows);
             loop {

@@ -170,6 +170,27 @@ async fn flags_are_read_as_go_reads_them() {
 }
 
 #[tokio::test]
+async fn wrong_command_line_is_not_taken_for_a_difference_by_verifys_caller() {
+    for (line, code) in [("verify --pd", 2), ("--log-level info verify", 2), ("run --pd verify", 1), ("verify -h", 0)] {
+        let outcome = finish(Command::new(env!("CARGO_BIN_EXE_cdc")).args(line.split(' '))).await;
+        assert_eq!(outcome.code, code, "{line}: {}", outcome.err);
+    }
+}
+
+#[tokio::test]
+async fn initial_snapshot_flag_wins_over_the_file_both_ways() {
+    let server = Server::start(|_| None).await;
+    for (in_file, flag, expected) in
+        [(true, "", true), (true, " --initial-snapshot=false", false), (false, " --initial-snapshot", true)]
+    {
+        server.write("feed.toml", &format!("initial-snapshot.enable = {in_file}"));
+        let line = format!("changefeed create --no-confirm --sink-uri blackhole:// --config feed.toml{flag}");
+        server.run(&line).await.succeeded();
+        assert_eq!(server.last().body["replica_config"]["initial_snapshot"]["enable"] == true, expected, "{line}");
+    }
+}
+
+#[tokio::test]
 async fn credentials_come_from_flags_then_the_environment_then_the_file() {
     let server = Server::start(|_| None).await;
     let login = async |flags: &str, environment: &[(&str, &str)]| {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rustix::process::Signal;
-use tiderace_testbed::cluster::{ClusterOptions, GcSemantics};
+use tiderace_testbed::unstable::cluster::{ClusterOptions, GcSemantics};
 use tiderace_tikv::{Options, TikvCluster};
 
 use crate::rig::{INTERVAL, Rig, STDOUT};

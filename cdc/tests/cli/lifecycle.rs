@@ -2,8 +2,8 @@
 
 use rcgen::CertifiedKey;
 use rustix::process::Signal;
-use tiderace_testbed::cluster::{ClusterOptions, TlsOptions};
-use tiderace_testbed::tidb::{Column, Ddl, Table, TableName, Transaction};
+use tiderace_testbed::unstable::cluster::{ClusterOptions, TlsOptions};
+use tiderace_testbed::unstable::tidb::{Column, Ddl, Table, TableName, Transaction};
 
 use crate::rig::{Rig, STDOUT};
 

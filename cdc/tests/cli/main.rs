@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod client;
+mod completion;
 mod gc;
 mod lifecycle;
 mod playground;

@@ -32,3 +32,15 @@ async fn stdout_pipe_holds_a_whole_chunk() {
     assert!(tokio::time::timeout(crate::rig::PATIENCE, command.status()).await.unwrap().unwrap().success());
     assert_eq!(rustix::pipe::fcntl_getpipe_size(reader), Ok(1 << 20));
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn limit_on_open_files_is_raised_to_the_hard_one() {
+    let script = r#"ulimit -Sn 200 && ulimit -Hn 900 && exec "$0" playground --duration 0s"#;
+    let mut cdc = Cdc::start(tokio::process::Command::new("sh").args(["-c", script, env!("CARGO_BIN_EXE_cdc")]));
+    cdc.until(|cdc| cdc.log().contains("the console is at")).await;
+    let limits = std::fs::read_to_string(format!("/proc/{}/limits", cdc.pid())).unwrap();
+    let files = limits.lines().find_map(|line| line.strip_prefix("Max open files")).unwrap();
+    assert_eq!(Vec::from_iter(files.split_whitespace()), ["900", "900", "files"]);
+    assert!(cdc.end_with(Signal::TERM).await.success(), "{}", cdc.log());
+}

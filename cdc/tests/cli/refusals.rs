@@ -1,6 +1,6 @@
 //! What `cdc run` cannot do ends it with a message that names the cause, and leaves nothing behind.
 
-use tiderace_testbed::tidb::{Column, Ddl, Table, TableName};
+use tiderace_testbed::unstable::tidb::{Column, Ddl, Table, TableName};
 use tokio::net::TcpSocket;
 
 use crate::rig::{Rig, STDOUT};

@@ -10,8 +10,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 use tiderace::Ts;
-use tiderace_testbed::cluster::{Cluster, ClusterOptions, ServiceSafePoint};
-use tiderace_testbed::tidb::{Column, Ddl, Table, TableName, Tidb, TidbOptions, Transaction};
+use tiderace_testbed::unstable::cluster::{Cluster, ClusterOptions, ServiceSafePoint};
+use tiderace_testbed::unstable::tidb::{Column, Ddl, Table, TableName, Tidb, TidbOptions, Transaction};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tokio::process::{Child, Command};
 use tokio::sync::watch;
@@ -114,7 +114,11 @@ impl Rig {
 impl Cdc {
     pub(crate) fn spawn(arguments: &[&str]) -> Self {
         let mut command = Command::new(env!("CARGO_BIN_EXE_cdc"));
-        command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        Self::start(command.args(arguments))
+    }
+
+    pub(crate) fn start(command: &mut Command) -> Self {
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         let (mut child, mut readers) = (command.spawn().unwrap(), JoinSet::new());
         let is_read = watch::Sender::new(true);
         let stdout = collect(child.stdout.take().unwrap(), is_read.subscribe(), &mut readers);
@@ -144,8 +148,12 @@ impl Cdc {
         }
     }
 
+    pub(crate) fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id().unwrap().cast_signed()).unwrap()
+    }
+
     pub(crate) async fn end_with(&mut self, signal: Signal) -> ExitStatus {
-        kill_process(Pid::from_raw(self.child.id().unwrap().cast_signed()).unwrap(), signal).unwrap();
+        kill_process(self.pid(), signal).unwrap();
         self.exit().await
     }
 

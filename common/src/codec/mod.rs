@@ -7,7 +7,7 @@ mod checksum;
 mod comparable;
 mod datum;
 mod key;
-#[cfg(any(test, feature = "mock"))]
+#[cfg(feature = "mock")]
 pub mod mock;
 mod reader;
 mod row;

@@ -71,10 +71,9 @@ impl EventName {
             _ => match ALTERATIONS.iter().chain(OTHER_STATEMENTS).find(|(known, _)| *known == name) {
                 Some((_, actions)) => Self::Ddl(actions),
                 None => {
-                    return Err(Error::invalid(format_args!(
-                        "[CDC:ErrInvalidIgnoreEventType] ignore-event: {name:?} names no event. Names are in lower \
-                         case, such as \"insert\", \"drop table\" or \"all ddl\""
-                    )));
+                    let advice = r#"Names are in lower case, such as "insert", "drop table" or "all ddl""#;
+                    let message = format_args!("ignore-event: {name:?} names no event. {advice}");
+                    return Err(Error::invalid(message).with_code("ErrInvalidIgnoreEventType"));
                 }
             },
         })

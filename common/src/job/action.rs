@@ -21,14 +21,6 @@ macro_rules! actions {
                     _ => None,
                 }
             }
-
-            /// The action that TiDB calls `name`.
-            pub fn from_name(name: &str) -> Option<Self> {
-                match name {
-                    $($name => Some(Self::$constant),)*
-                    _ => None,
-                }
-            }
         }
     };
 }

@@ -23,8 +23,6 @@ pub const JOB_TABLE: TableId = TableId((1 << 48) - 2);
 pub const JOB_META_COLUMN: i64 = 5;
 /// `mysql.tidb_ddl_history`, where finished jobs go.
 pub const HISTORY_TABLE: TableId = TableId((1 << 48) - 4);
-/// The id of that table's `job_meta` column.
-pub const HISTORY_META_COLUMN: i64 = 2;
 
 /// The job's JSON in a row of the job table or of the history table, in either row format.
 pub fn job_meta(row: &[u8], column_id: i64) -> Result<&[u8], DecodeError> {
@@ -36,8 +34,6 @@ pub fn job_meta(row: &[u8], column_id: i64) -> Result<&[u8], DecodeError> {
 pub struct JobState(pub i32);
 
 impl JobState {
-    /// Not started.
-    pub const NONE: Self = Self(0);
     /// Under way.
     pub const RUNNING: Self = Self(1);
     /// Being undone.
@@ -46,18 +42,10 @@ impl JobState {
     pub const ROLLBACK_DONE: Self = Self(3);
     /// Has taken effect. The row that says so commits at the DDL's timestamp.
     pub const DONE: Self = Self(4);
-    /// Given up before it changed anything.
-    pub const CANCELLED: Self = Self(5);
     /// Done and known to every TiDB. Only the history table has this.
     pub const SYNCED: Self = Self(6);
-    /// Asked to stop.
-    pub const CANCELLING: Self = Self(7);
     /// Waiting for its turn.
     pub const QUEUEING: Self = Self(8);
-    /// Paused.
-    pub const PAUSED: Self = Self(9);
-    /// Asked to pause.
-    pub const PAUSING: Self = Self(10);
 }
 
 /// One DDL job.

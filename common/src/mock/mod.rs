@@ -1,19 +1,46 @@
-//! Stand-ins for the traits: `Mock*` for expectations, `Fake*` for behaviour. Also sample rows, and damage to them.
+//! Stand-ins for the traits: `Mock*` for [`mockall`](https://docs.rs/mockall) expectations, `Fake*` for behaviour.
+//!
+//! The clones of a fake share its state, so hand one to the code under test and keep one to drive or inspect.
+//! Tables come from [`TableBuilder`](crate::schema::TableBuilder), and their rows from [`row_change`].
+//! [`MemoryKeyValue`](crate::MemoryKeyValue) stands in for etcd.
 
 mod change_source;
 mod damage;
+mod event_service;
+mod event_store;
+mod metadata;
 mod pd;
+mod rows;
 mod sample;
+mod schema_store;
+mod sink;
 mod snapshot;
+#[cfg(test)]
+mod tests;
+mod transport;
+mod upstream;
 
 pub use change_source::FakeChangeSource;
+#[doc(hidden)]
 pub use damage::Damage;
+pub use event_service::FakeEventService;
+pub use event_store::FakeEventStore;
+pub use metadata::FakeMetadata;
 pub use pd::{FakePd, SafePointSemantics};
-pub use sample::{Sample, row_texts};
+pub use rows::{row_batch, row_change, row_texts};
+#[doc(hidden)]
+pub use sample::Sample;
+pub use schema_store::{FakeSchemaStore, Unpinned};
+pub use sink::FakeSink;
 pub use snapshot::FakeSnapshot;
+pub use transport::FakeTransport;
+pub use upstream::FakeUpstream;
 
-pub use crate::MemoryKeyValue as FakeKeyValue;
-pub use crate::traits::{
-    MockChangeFeed, MockChangeSource, MockEventService, MockEventStore, MockKeyValueStore, MockMetadataStore,
-    MockPdClient, MockSchemaStore, MockSink, MockSnapshotReader, MockTransport,
-};
+pub use crate::traits::event_service::MockEventService;
+pub use crate::traits::event_store::MockEventStore;
+pub use crate::traits::key_value::MockKeyValueStore;
+pub use crate::traits::metadata::MockMetadataStore;
+pub use crate::traits::schema_store::MockSchemaStore;
+pub use crate::traits::sink::MockSink;
+pub use crate::traits::transport::MockTransport;
+pub use crate::traits::upstream::{MockChangeFeed, MockChangeSource, MockPdClient, MockSnapshotReader};

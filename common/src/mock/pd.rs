@@ -10,6 +10,7 @@ use crate::{Error, KeyRange, PdClient, Result, Ts};
 
 /// The two implementations of service safe points that are in the field.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum SafePointSemantics {
     /// Up to PD 8.5. The bound is the lowest of all entries, the caller's included, and TiDB's own can run ahead.
     #[default]
@@ -83,6 +84,13 @@ impl FakePd {
     pub fn set_failure(&self, failure: Option<Error>) {
         self.0.lock().failure = failure;
     }
+
+    pub(super) fn next_ts(&self) -> Ts {
+        let mut state = self.0.lock();
+        let elapsed = u64::try_from(state.started.elapsed().as_millis()).unwrap_or(u64::MAX);
+        state.last_ts = state.last_ts.next().max(Ts::from_parts(elapsed, 0));
+        state.last_ts
+    }
 }
 
 impl Default for FakePd {
@@ -117,11 +125,8 @@ impl State {
 #[async_trait]
 impl PdClient for FakePd {
     async fn now(&self) -> Result<Ts> {
-        let mut state = self.0.lock();
-        state.check()?;
-        let elapsed = u64::try_from(state.started.elapsed().as_millis()).unwrap_or(u64::MAX);
-        state.last_ts = state.last_ts.next().max(Ts::from_parts(elapsed, 0));
-        Ok(state.last_ts)
+        self.0.lock().check()?;
+        Ok(self.next_ts())
     }
 
     async fn update_service_safe_point(&self, service: &str, ttl: Duration, safe_point: Ts) -> Result<Ts> {

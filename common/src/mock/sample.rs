@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use jiff::tz::TimeZone;
 
+use super::{row_batch, row_texts};
 use crate::codec::mock::{encode_row, encode_row_v1};
 use crate::codec::{Handle, RowFormat, record_key};
-use crate::rows::{Row, RowBatch};
+use crate::rows::RowBatch;
 use crate::schema::{Column, ColumnType, TableBuilder, TableSchema};
-use crate::value::{OwnedValue, Value};
+use crate::value::OwnedValue;
 use crate::{RawChange, TableId, Ts};
 
 const WORDS: [&str; 8] = ["变更数据", "データ", "naïve", "Привет", "l'été", "🌊", "한국어", "\"größer\""];
@@ -127,12 +127,7 @@ impl Sample {
 
     /// Those changes, decoded.
     pub fn batch(&self, count: usize) -> RowBatch {
-        let mut batch = RowBatch::new(self.schema.clone(), Self::TABLE);
-        for change in self.changes(count, RowFormat::V2) {
-            let (before, after) = change.images();
-            batch.push_encoded(change.commit_ts, change.start_ts, &change.key, before, after).expect("a sound row");
-        }
-        batch
+        row_batch(&self.schema, &self.changes(count, RowFormat::V2))
     }
 
     /// Panics unless `batches` hold the first `count` of [`Sample::changes`].
@@ -144,16 +139,6 @@ impl Sample {
             assert_eq!(change.after().map(row_texts), (id % 4 != 0).then(|| self.texts(id, 1)));
         }
     }
-}
-
-/// Each value of `row` as text, in UTC. NULL is `NULL`.
-pub fn row_texts(row: Row<'_>) -> Vec<String> {
-    let text = |(value, column): (Value<'_>, _)| {
-        let mut out = if value.is_null() { b"NULL".to_vec() } else { Vec::new() };
-        value.write_text(column, &TimeZone::UTC, &mut out);
-        String::from_utf8_lossy(&out).into_owned()
-    };
-    row.iter().zip(row.layout().columns()).map(text).collect()
 }
 
 fn text(column: &Column, random: &mut Rng) -> String {

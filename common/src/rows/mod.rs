@@ -7,7 +7,9 @@ use std::fmt;
 use std::num::NonZeroU8;
 use std::sync::Arc;
 
-use crate::codec::{DecodeError, decode_row};
+#[doc(inline)]
+pub use crate::codec::DecodeError;
+use crate::codec::decode_row;
 use crate::schema::{Layout, TableSchema};
 use crate::value::{Cell, Extent, Value};
 use crate::{TableId, Ts, prefetch_ahead};
@@ -93,6 +95,7 @@ impl RowBatch {
     }
 
     /// Makes room for `changes` more, which have `images` rows and `bytes` of keys and strings among them.
+    #[doc(hidden)]
     pub fn reserve(&mut self, changes: usize, images: usize, bytes: usize) {
         self.entries.reserve(changes);
         self.cells.reserve(images.saturating_mul(self.schema.columns().len()));
@@ -220,6 +223,7 @@ impl RowBatch {
     ///
     /// An index on a virtual column or an expression counts as changed when a column that it is computed from is,
     /// or always if TiDB does not name those columns.
+    #[doc(hidden)]
     pub fn last_changes_unique_key(&self) -> bool {
         let Some((before, after)) = self.last().and_then(|last| last.before().zip(last.after())) else {
             return false;
@@ -229,6 +233,7 @@ impl RowBatch {
     }
 
     /// Turns the last change into the deletion of its old row. An insert is removed.
+    #[doc(hidden)]
     pub fn keep_before_of_last(&mut self) {
         match self.entries.last_mut() {
             Some(last) if last.has_before => {
@@ -241,6 +246,7 @@ impl RowBatch {
     }
 
     /// Turns the last change into the insertion of its new row. A delete is removed.
+    #[doc(hidden)]
     pub fn keep_after_of_last(&mut self) {
         match self.entries.last_mut() {
             Some(last) if last.has_after => {
@@ -254,6 +260,7 @@ impl RowBatch {
     }
 
     /// Records the last change's checksums, and whether it failed verification.
+    #[doc(hidden)]
     pub fn mark_last(&mut self, checksums: Option<RowChecksums>, corrupt: bool) {
         if let Some(last) = self.entries.last_mut() {
             last.checksums = checksums.map_or([0; 2], |it| [it.previous, it.current]);
@@ -373,6 +380,7 @@ impl<'a> RowChange<'a> {
 /// The checksums of a change's columns, which a consumer can recompute. An image that is absent, or was stored
 /// without a checksum, has 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct RowChecksums {
     /// The version of the checksum that TiDB stored with the change's last image, from 0 to 7.
     pub version: u8,
@@ -380,6 +388,13 @@ pub struct RowChecksums {
     pub previous: u32,
     /// Of the row as it became.
     pub current: u32,
+}
+
+impl RowChecksums {
+    /// The checksums of a change's old row and of its new one.
+    pub const fn new(version: u8, previous: u32, current: u32) -> Self {
+        Self { version, previous, current }
+    }
 }
 
 /// One value for each column of a [`Layout`].

@@ -11,8 +11,13 @@ use crate::{SchemaId, Ts};
 
 /// Writes a table's JSON as TiDB would. It is for tests, and panics on a definition that it cannot read.
 ///
-/// `TableBuilder::new(100, "shop", "item").column("id int").column("name varchar(20) not null")
-/// .primary_key(&["id"]).unique("by_name", &["name(5)"]).build()`
+/// ```
+/// use tiderace_common::schema::TableBuilder;
+///
+/// let item = TableBuilder::new(100, "shop", "item").columns(&["id int", "name varchar(20) not null"]);
+/// let item = item.primary_key(&["id"]).unique("by_name", &["name(5)"]).build();
+/// assert_eq!(item.layout().unique_keys().count(), 2);
+/// ```
 #[derive(Clone, Debug)]
 pub struct TableBuilder {
     schema_id: SchemaId,
@@ -267,6 +272,7 @@ impl TableBuilder {
     }
 
     /// The document, parsed.
+    #[doc(hidden)]
     pub fn info(&self) -> TableInfo {
         TableInfo::deserialize(&self.table).expect("a valid document")
     }

@@ -64,7 +64,7 @@ pub enum ColumnType {
 
 impl ColumnType {
     /// The type with this MySQL type code.
-    pub fn from_code(code: u8) -> Self {
+    fn from_code(code: u8) -> Self {
         match code {
             1 => Self::TinyInt,
             2 => Self::SmallInt,
@@ -168,6 +168,7 @@ impl Column {
     pub const ON_UPDATE_NOW: u32 = 0x2000;
 
     /// The column that `info` describes.
+    #[doc(hidden)]
     pub fn new(info: &ColumnInfo) -> Self {
         let field = &info.field_type;
         let mut column = Self {

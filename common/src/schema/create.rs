@@ -12,6 +12,7 @@ use crate::value::{DateTime, Value};
 
 /// The names that a table's foreign keys and checks are created under.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ConstraintNames {
     /// The upstream's, which later DDL uses.
     Kept,
@@ -48,6 +49,7 @@ impl TableSchema {
     }
 
     /// The column called `name`, as that statement declares it.
+    #[doc(hidden)]
     pub fn column_definition(&self, name: &str, zone: &TimeZone) -> Option<String> {
         let position = self.layout().position_of(name)?;
         Some(self.column(position, self.columns().get(position)?, zone))

@@ -23,6 +23,7 @@ pub enum HandleKind {
 
 /// One column of an [`Index`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct IndexPart {
     /// The position in [`Layout::columns`].
     pub position: usize,

@@ -1,9 +1,8 @@
-//! TiDB's description of databases and tables, and the compact form in which Tiderace holds it.
+//! The definitions of tables.
 //!
-//! [`TableInfo`] is the JSON document as TiDB stores it. [`TableSchema`] is what is kept of one version of a table.
-//! Tables with the same columns and indexes share one [`Layout`].
+//! A [`TableSchema`] is one version of one table. Tables with the same [`Column`]s and [`Index`]es share one [`Layout`].
 
-#[cfg(any(test, feature = "mock"))]
+#[cfg(feature = "mock")]
 mod builder;
 mod column;
 mod create;
@@ -14,17 +13,20 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-#[cfg(any(test, feature = "mock"))]
+#[cfg(feature = "mock")]
 pub use builder::TableBuilder;
 pub use column::{Column, ColumnType};
 pub(crate) use column::{Fill, Storage};
 pub use create::ConstraintNames;
 pub(crate) use create::charset_clause;
 pub(crate) use info::or_default;
+#[doc(hidden)]
 pub use info::{
     CheckInfo, ColumnInfo, DbInfo, FieldType, ForeignKeyInfo, IndexColumnInfo, IndexInfo, Name, PartitionDefinition,
     PartitionInfo, SchemaState, SequenceInfo, TableInfo, TtlInfo, ViewInfo,
 };
+#[doc(hidden)]
+pub use layout::LayoutCache;
 pub(crate) use layout::Slot;
-pub use layout::{HandleKind, Index, IndexPart, Layout, LayoutCache};
+pub use layout::{HandleKind, Index, IndexPart, Layout};
 pub use table::{TableKind, TableName, TableSchema};

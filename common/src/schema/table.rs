@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::declared::{Constraint, View, partitioning};
 use super::{Column, Layout, LayoutCache, TableInfo};
 use crate::sql::quote_identifier;
-use crate::{Result, SchemaId, TableId, Ts};
+use crate::{Error, ErrorKind, Result, SchemaId, TableId, Ts};
 
 /// The qualified name of a table. It displays as back-quoted SQL.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,6 +32,7 @@ impl fmt::Display for TableName {
 
 /// The kinds of object that TiDB describes as tables.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum TableKind {
     /// Has rows.
     #[default]
@@ -81,7 +82,17 @@ struct Partitions {
 }
 
 impl TableSchema {
-    /// The table that `info` describes, in the given database, from `version` on.
+    /// The table that `json` describes, in the given database, from `version` on.
+    ///
+    /// `json` is the document that TiDB keeps for a table, in its meta keys and in DDL jobs.
+    pub fn from_json(schema_id: SchemaId, schema_name: impl Into<Arc<str>>, json: &[u8], version: Ts) -> Result<Self> {
+        let info = serde_json::from_slice(json)
+            .map_err(|error| Error::new(ErrorKind::Corrupt, format_args!("malformed table definition: {error}")))?;
+        Self::new(schema_id, schema_name, &info, version, &mut LayoutCache::new())
+    }
+
+    /// The same from a parsed document, with a layout that other tables share.
+    #[doc(hidden)]
     pub fn new(
         schema_id: SchemaId,
         schema_name: impl Into<Arc<str>>,
@@ -127,12 +138,14 @@ impl TableSchema {
 
     /// The same table under another name from `version` on. Only reference counts are copied.
     #[must_use]
+    #[doc(hidden)]
     pub fn renamed(&self, schema_id: SchemaId, name: TableName, version: Ts) -> Self {
         Self { schema_id, name, version, ..self.clone() }
     }
 
     /// The same table under another logical id from `version` on, as after EXCHANGE PARTITION.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_id(&self, id: TableId, version: Ts) -> Self {
         Self { id, version, ..self.clone() }
     }
@@ -140,6 +153,7 @@ impl TableSchema {
     /// The same table as if TiDB had written its definition at `updated_at`.
     #[cfg(feature = "mock")]
     #[must_use]
+    #[doc(hidden)]
     pub fn with_updated_at(&self, updated_at: Ts) -> Self {
         Self { updated_at, ..self.clone() }
     }
@@ -155,6 +169,7 @@ impl TableSchema {
     /// The same table, for [creating](Self::create_statement) with other parents. Each foreign key refers to what
     /// `target` makes of its parent in `stored`, which is this table as TiDB has since amended it.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_parents(&self, stored: &Self, target: impl Fn(&TableName) -> TableName) -> Self {
         let mut extras = self.extras.as_deref().cloned().unwrap_or_default();
         let moved = |key: &Constraint| {
@@ -168,6 +183,7 @@ impl TableSchema {
 
     /// The same view, for [creating](Self::create_statement) with another query.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_view_select(&self, select: &str) -> Self {
         let mut extras = self.extras.as_deref().cloned().unwrap_or_default();
         extras.view.iter_mut().for_each(|view| view.select = select.into());

@@ -37,11 +37,19 @@ pub trait EventService: Send + Sync {
 
 /// Two bounded queues of message batches. The service takes requests even while no event is being read.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct EventConnection {
     /// To the service.
     pub requests: mpsc::Sender<Vec<(DispatcherId, Request)>>,
     /// From the service.
     pub events: mpsc::Receiver<Vec<StreamEvent>>,
+}
+
+impl EventConnection {
+    /// The dispatchers' ends of the two queues.
+    pub fn new(requests: mpsc::Sender<Vec<(DispatcherId, Request)>>, events: mpsc::Receiver<Vec<StreamEvent>>) -> Self {
+        Self { requests, events }
+    }
 }
 
 number! {
@@ -84,6 +92,7 @@ pub enum Request {
 
 /// An [`Event`] with its place in one dispatcher's stream.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct StreamEvent {
     /// The receiver.
     pub dispatcher: DispatcherId,
@@ -93,6 +102,14 @@ pub struct StreamEvent {
     pub sequence: u64,
     /// What happened.
     pub event: Event,
+}
+
+impl StreamEvent {
+    /// `event`, at `sequence` in one epoch of the stream of `dispatcher`.
+    #[inline]
+    pub fn new(dispatcher: DispatcherId, epoch: StreamEpoch, sequence: u64, event: Event) -> Self {
+        Self { dispatcher, epoch, sequence, event }
+    }
 }
 
 /// From the event service to a dispatcher.
@@ -121,6 +138,7 @@ pub enum Event {
 
 /// The rows of one scan. They count against the changefeed's memory quota until this is dropped.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct RowsEvent {
     /// At least one row.
     pub rows: Arc<RowBatch>,
@@ -128,6 +146,13 @@ pub struct RowsEvent {
     pub cursor: Cursor,
     /// Their share of the quota.
     pub memory: Reservation,
+}
+
+impl RowsEvent {
+    /// `rows`, which take the stream to `cursor`.
+    pub fn new(rows: Arc<RowBatch>, cursor: Cursor, memory: Reservation) -> Self {
+        Self { rows, cursor, memory }
+    }
 }
 
 /// An exact place in a stream: a reset to it neither skips nor repeats a row.
@@ -141,6 +166,7 @@ pub struct Cursor {
 
 /// A place among the rows of one commit ts.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct PartialScan {
     /// The last change read.
     pub after: ChangeKey,
@@ -148,8 +174,16 @@ pub struct PartialScan {
     pub pass: ScanPass,
 }
 
+impl PartialScan {
+    /// The place just past the change `after`, in `pass`.
+    pub fn new(after: ChangeKey, pass: ScanPass) -> Self {
+        Self { after, pass }
+    }
+}
+
 /// A transaction with split updates is read twice, so that their inserts follow all of its deletes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ScanPass {
     /// The first reading, with no update split so far.
     First,

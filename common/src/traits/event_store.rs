@@ -11,6 +11,8 @@ use crate::{Blocker, ChangeKey, Error, RawChange, Result, Span, Ts};
 ///
 /// No method waits for the upstream. The store is a cache: what it loses it fetches again, or else it fails the
 /// reader. It never gives a partial answer.
+///
+/// With the `mock` feature, the `contract` module checks an implementation.
 #[cfg_attr(feature = "mock", mockall::automock)]
 #[async_trait]
 pub trait EventStore: Send + Sync {
@@ -33,7 +35,9 @@ pub trait EventStore: Send + Sync {
     async fn scan(&self, reader: ReaderId, after: ChangeKey, until: Ts, max_bytes: usize) -> Result<ChangePage>;
 
     /// What holds the reader's resolved ts, if the id is known.
-    async fn blocker(&self, reader: ReaderId) -> Option<Blocker>;
+    async fn blocker(&self, _reader: ReaderId) -> Option<Blocker> {
+        None
+    }
 }
 
 /// Hears of readers' progress. Both methods are called from any task, and must return at once.
@@ -73,6 +77,7 @@ impl Reader {
 
 /// How far a reader can read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ReadProgress {
     /// The reader.
     pub reader: ReaderId,
@@ -82,11 +87,26 @@ pub struct ReadProgress {
     pub last_commit: Ts,
 }
 
+impl ReadProgress {
+    /// A store that does not track `last_commit` gives `resolved` for it.
+    pub const fn new(reader: ReaderId, resolved: Ts, last_commit: Ts) -> Self {
+        Self { reader, resolved, last_commit }
+    }
+}
+
 /// The result of [`EventStore::scan`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ChangePage {
     /// The changes, in order.
     pub changes: Vec<RawChange>,
     /// Whether the size limit may have left some out.
     pub more: bool,
+}
+
+impl ChangePage {
+    /// A page of `changes`, which is the last unless there are `more`.
+    pub fn new(changes: Vec<RawChange>, more: bool) -> Self {
+        Self { changes, more }
+    }
 }

@@ -36,7 +36,8 @@ pub trait KeyValueStore: Send + Sync {
 
     /// Makes all of `writes` at one revision if all of `conditions` hold, and returns that revision.
     ///
-    /// There may be [`MAX_COMMIT_SIZE`] of each, and no key may be written twice.
+    /// There may be [`MAX_COMMIT_SIZE`] of each, and no key may be written twice, nor put under a prefix that is
+    /// cleared. Otherwise the commit is [`Invalid`](crate::ErrorKind::Invalid), whether or not the conditions hold.
     /// A put under a lease that has ended fails as [`Fenced`](crate::ErrorKind::Fenced).
     async fn commit(&self, conditions: Vec<Condition>, writes: Vec<Write>) -> Result<Option<Revision>>;
 
@@ -57,6 +58,7 @@ pub trait KeyValueStore: Send + Sync {
 
 /// A key and its value.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Entry {
     /// The whole key.
     pub key: String,
@@ -70,8 +72,16 @@ pub struct Entry {
     pub lease: Option<LeaseId>,
 }
 
+impl Entry {
+    /// An entry as a store holds it.
+    pub fn new(key: String, value: Bytes, created: Revision, modified: Revision, lease: Option<LeaseId>) -> Self {
+        Self { key, value, created, modified, lease }
+    }
+}
+
 /// What has to be so for a commit to be made.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Condition {
     /// The key was created at this revision. Revision 0 means that it does not exist.
     Created(String, Revision),
@@ -83,6 +93,7 @@ pub enum Condition {
 
 /// One part of a commit.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Write {
     /// Sets the key's value and its lease.
     Put(String, Bytes, Option<LeaseId>),

@@ -33,9 +33,17 @@ pub trait MetadataStore: Send + Sync {
 
 /// One maintainer's time in charge of a changefeed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Term {
     /// Its fencing token.
     pub epoch: MaintainerEpoch,
     /// The saved checkpoint when it began.
     pub checkpoint: Ts,
+}
+
+impl Term {
+    /// The term `epoch`, which begins at `checkpoint`.
+    pub const fn new(epoch: MaintainerEpoch, checkpoint: Ts) -> Self {
+        Self { epoch, checkpoint }
+    }
 }

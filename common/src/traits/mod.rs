@@ -1,19 +1,10 @@
 //! The traits through which crates meet, each with the types that its methods carry.
 
-mod event_service;
-mod event_store;
-mod key_value;
-mod metadata;
-mod schema_store;
-mod sink;
-mod transport;
-mod upstream;
-
-pub use event_service::*;
-pub use event_store::*;
-pub use key_value::*;
-pub use metadata::*;
-pub use schema_store::*;
-pub use sink::*;
-pub use transport::*;
-pub use upstream::*;
+pub(crate) mod event_service;
+pub(crate) mod event_store;
+pub(crate) mod key_value;
+pub(crate) mod metadata;
+pub(crate) mod schema_store;
+pub(crate) mod sink;
+pub(crate) mod transport;
+pub(crate) mod upstream;

@@ -47,7 +47,9 @@ pub trait SchemaStore: Send + Sync {
     async fn table_changes(&self, filter: &TableFilter, after: Ts, until: Ts) -> Result<Vec<Arc<DdlEvent>>>;
 
     /// What holds the resolved ts.
-    async fn blocker(&self) -> Option<Blocker>;
+    async fn blocker(&self) -> Option<Blocker> {
+        None
+    }
 }
 
 /// Holds schema history until it is dropped.
@@ -58,6 +60,7 @@ pub trait HistoryPin: Send + Sync {
 
 /// The result of [`SchemaStore::tables`].
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct TableSet {
     /// The physical ids of the replicated tables, sorted. Views have no rows and are not listed.
     pub replicated: Vec<TableId>,
@@ -65,11 +68,26 @@ pub struct TableSet {
     pub ineligible: Vec<TableName>,
 }
 
+impl TableSet {
+    /// These tables, and none that is ineligible.
+    pub fn new(replicated: Vec<TableId>) -> Self {
+        Self { replicated, ineligible: Vec::new() }
+    }
+}
+
 /// The result of [`SchemaStore::next_ddls`].
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct NextDdls {
     /// The resolved ts that the answer holds for.
     pub resolved: Ts,
     /// One entry per table asked for. `None` means that there is no such DDL up to `resolved`.
     pub next: Vec<Option<Arc<DdlEvent>>>,
+}
+
+impl NextDdls {
+    /// An answer that holds up to `resolved`.
+    pub fn new(resolved: Ts, next: Vec<Option<Arc<DdlEvent>>>) -> Self {
+        Self { resolved, next }
+    }
 }

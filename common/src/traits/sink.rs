@@ -23,6 +23,11 @@ use crate::{DdlEvent, Position, Result, SnapshotTargets, Span, TableId, Ts};
 /// **Failure.** A sink retries what is brief, and gives every wait a deadline. Any error ends its use; if it is
 /// [retryable](crate::Error::is_retryable), the changefeed restarts with a new sink. A call can be dropped part-way,
 /// which counts as a crash.
+///
+/// **Fencing.** A sink that is opened under a [`MaintainerEpoch`](crate::MaintainerEpoch) may shut out the sinks of
+/// lower epochs. Their writes then fail as [`Fenced`](crate::ErrorKind::Fenced) and change nothing.
+///
+/// With the `mock` feature, the `contract` module checks an implementation.
 #[cfg_attr(feature = "mock", mockall::automock)]
 #[async_trait]
 pub trait Sink: Send + Sync {

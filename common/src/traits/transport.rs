@@ -33,6 +33,7 @@ pub trait Transport: Send + Sync {
 
 /// A batch from a maintainer. Each order is resent until a [`Status`] shows its effect.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Orders {
     /// Orders of any other epoch than the receiver's are ignored.
     pub epoch: MaintainerEpoch,
@@ -42,6 +43,18 @@ pub struct Orders {
     pub checkpoint: Ts,
     /// What to do.
     pub orders: Vec<(DispatcherId, Order)>,
+}
+
+impl Orders {
+    /// A batch from the maintainer of `epoch`.
+    pub fn new(
+        epoch: MaintainerEpoch,
+        start_floor: DispatcherId,
+        checkpoint: Ts,
+        orders: Vec<(DispatcherId, Order)>,
+    ) -> Self {
+        Self { epoch, start_floor, checkpoint, orders }
+    }
 }
 
 /// What a maintainer asks of one dispatcher.
@@ -84,6 +97,7 @@ pub enum Order {
 
 /// A batch from a node's dispatchers.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Reports {
     /// The sender.
     pub node: NodeId,
@@ -107,6 +121,7 @@ pub struct Reports {
 
 /// A dispatcher's one report. There is no separate "done": a barrier is done when `flushed` has reached it.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Status {
     /// The dispatcher.
     pub id: DispatcherId,
@@ -118,6 +133,7 @@ pub struct Status {
 
 /// Declared in the order in which a dispatcher can go through them at one flushed position.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Stage {
     /// Writing rows, or idle.
     Running,
@@ -131,11 +147,19 @@ pub enum Stage {
 
 /// A DDL or a syncpoint. Its position is its identity.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Barrier {
     /// Where it stands.
     pub position: Position,
     /// Who takes part.
     pub scope: Scope,
+}
+
+impl Barrier {
+    /// The barrier at `position` among the dispatchers of `scope`.
+    pub fn new(position: Position, scope: Scope) -> Self {
+        Self { position, scope }
+    }
 }
 
 impl Reports {
@@ -144,9 +168,27 @@ impl Reports {
         let (statuses, copies, blockers, traffic, received, last_commit) = Default::default();
         Self { node, epoch, statuses, copies, blockers, traffic, received, last_commit, failure: None }
     }
+
+    /// Sets [`statuses`](Self::statuses).
+    #[must_use]
+    pub fn with_statuses(self, statuses: Vec<Status>) -> Self {
+        Self { statuses, ..self }
+    }
+
+    /// Sets [`copies`](Self::copies).
+    #[must_use]
+    pub fn with_copies(self, copies: Vec<CopyStatus>) -> Self {
+        Self { copies, ..self }
+    }
 }
 
 impl Status {
+    /// The report of dispatcher `id`.
+    #[inline]
+    pub fn new(id: DispatcherId, flushed: Position, stage: Stage) -> Self {
+        Self { id, flushed, stage }
+    }
+
     /// Whether this is a later report than `other` of the same dispatcher, whichever arrived first.
     pub fn supersedes(&self, other: &Self) -> bool {
         (self.flushed, self.stage.rank()) > (other.flushed, other.stage.rank())

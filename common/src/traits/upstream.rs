@@ -86,7 +86,9 @@ pub trait ChangeFeed: Send + Sync {
     async fn unsubscribe(&self, ids: Vec<SubscriptionId>);
 
     /// What holds a subscription's resolved ts, if the id is known.
-    async fn blocker(&self, id: SubscriptionId) -> Option<Blocker>;
+    async fn blocker(&self, _id: SubscriptionId) -> Option<Blocker> {
+        None
+    }
 }
 
 /// Receives a [`ChangeFeed`]. Calls come from several tasks at once, for one subscription too.
@@ -101,7 +103,7 @@ pub trait ChangeConsumer: Send + Sync {
     /// Promises that every change at or below each ts has been taken by a call of `changes` that has returned.
     ///
     /// Concurrent calls can overtake each other, so keep the maximum. A subscription with no changes waiting may be
-    /// reported only once in each [`idle_pace`](crate::idle_pace).
+    /// reported less often when there are many: once in 5 seconds among a million.
     async fn resolved(&self, progress: Vec<(SubscriptionId, Ts)>);
 
     /// The subscription has ended for a reason that retrying cannot mend.

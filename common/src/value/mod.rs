@@ -23,7 +23,10 @@ pub use vector::Vector;
 use crate::schema::{Column, ColumnType};
 
 /// The value of one column in one row. It borrows from the batch that holds the row.
+///
+/// TiDB gains types, and so will this. [`write_text`](Self::write_text) serves for a variant that a `match` does not know.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Value<'a> {
     /// SQL NULL. A virtual column reads as this too.
     Null,

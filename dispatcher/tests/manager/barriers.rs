@@ -14,7 +14,7 @@ const DDL: Position = Position::ddl(Ts(20));
 const SYNCPOINT: Position = Position::syncpoint(Ts(20));
 
 fn barrier(position: Position) -> Barrier {
-    Barrier { position, scope: Scope::All }
+    Barrier::new(position, Scope::All)
 }
 
 /// Counts the warnings and errors logged on this thread.

@@ -8,7 +8,9 @@ use tokio::time::sleep;
 use crate::rig::{ID, PAGES, Rig, TABLE};
 
 fn copy(serial: u64, rate_limit: u64) -> Order {
-    Order::Copy(Box::new(CopyTask { serial, span: Span::whole(TABLE), ts: Ts(7), may_repeat: true, rate_limit }))
+    let mut task = CopyTask::new(serial, Span::whole(TABLE), Ts(7));
+    (task.may_repeat, task.rate_limit) = (true, rate_limit);
+    Order::Copy(Box::new(task))
 }
 
 /// How many pages each write has had.
@@ -27,7 +29,7 @@ async fn pages_are_read_ahead_within_a_bound_and_reported_once_written() {
     rig.end_write(Ok(())).await;
     rig.end_write(Ok(())).await;
     assert_eq!(pages(&rig), [4, 4, 2]);
-    let done = CopyStatus { copier: ID, serial: 1, rest: None, rows: PAGES.into(), rows_left: None, is_writing: false };
+    let done = CopyStatus::new(ID, 1, None, PAGES.into());
     assert_eq!(rig.last_copy(), done);
 }
 

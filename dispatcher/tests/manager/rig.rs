@@ -4,13 +4,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tiderace_common::job::ActionType;
 use tiderace_common::mock::{MockEventService, MockTransport};
 use tiderace_common::rows::RowBatch;
 use tiderace_common::schema::TableBuilder;
 use tiderace_common::value::Value;
 use tiderace_common::*;
-use tiderace_dispatcher::{DispatcherManager, DispatcherMonitor, DispatcherOptions};
+use tiderace_dispatcher::unstable::DispatcherMonitor;
+use tiderace_dispatcher::{DispatcherManager, DispatcherOptions};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
@@ -89,7 +89,7 @@ impl SnapshotScan for Scan {
         let Event::Rows(event) = rows(self.0.0) else { unreachable!() };
         let RowsEvent { rows, memory, .. } = Arc::into_inner(event).unwrap();
         self.1 += 1;
-        Ok(SnapshotPage { rows, read: 1, rest: (self.1 < PAGES).then(|| vec![self.1].into()), rows_left: None, memory })
+        Ok(SnapshotPage::new(rows, 1, (self.1 < PAGES).then(|| vec![self.1].into()), memory))
     }
 }
 
@@ -101,7 +101,7 @@ pub(crate) fn rows_within(share: &MemoryBudget, ts: u64) -> Event {
     let mut rows = RowBatch::new(TableBuilder::new(TABLE.0, "shop", "item").column("id int").build(), TABLE);
     rows.push_values(Ts(ts), Ts(ts - 1), b"key", None, Some(&[Value::Int(1)])).unwrap();
     let memory = share.force_reserve(1);
-    Event::Rows(Arc::new(RowsEvent { rows: Arc::new(rows), cursor: Position::dml(Ts(ts)).into(), memory }))
+    Event::Rows(Arc::new(RowsEvent::new(Arc::new(rows), Position::dml(Ts(ts)).into(), memory)))
 }
 
 pub(crate) fn ddl(ts: u64, scope: Scope) -> Event {
@@ -109,7 +109,7 @@ pub(crate) fn ddl(ts: u64, scope: Scope) -> Event {
 }
 
 pub(crate) fn status(flushed: Position, stage: Stage) -> Status {
-    Status { id: ID, flushed, stage }
+    Status::new(ID, flushed, stage)
 }
 
 /// From ts 1; a predecessor may have written up to ts 10.
@@ -131,7 +131,7 @@ impl Rig {
         let ((orders, mailbox), (events, event_queue), (request_queue, requests)) =
             (mpsc::channel(9), mpsc::channel(9), mpsc::channel(99));
         let mut service = MockEventService::new();
-        service.expect_connect().return_once(|_| Ok(EventConnection { requests: request_queue, events: event_queue }));
+        service.expect_connect().return_once(|_| Ok(EventConnection::new(request_queue, event_queue)));
         service.expect_read_snapshot().returning(|_, _, ts| Ok(Box::new(Scan(ts, 0))));
         let (mut transport, reports) = (MockTransport::new(), Arc::<Mutex<Vec<_>>>::default());
         transport.expect_node().return_const(NodeId::from("node"));
@@ -142,8 +142,7 @@ impl Rig {
             Ok(())
         });
         let sink = Arc::new(ScriptedSink { gathering, ..ScriptedSink::default() });
-        let (stop, mut options) = (CancellationToken::new(), DispatcherOptions::default());
-        options.lanes = 1;
+        let (stop, options) = (CancellationToken::new(), DispatcherOptions::default().with_lanes(1));
         let mut changefeed = Changefeed::new("feed".parse().unwrap());
         configure(&mut changefeed);
         let manager = DispatcherManager::new(
@@ -155,7 +154,7 @@ impl Rig {
             options,
         );
         let monitor = manager.monitor();
-        tokio::spawn(manager.run(stop.clone()));
+        tokio::spawn(manager.run(stop.clone().cancelled_owned()));
         Self { orders, stop, epoch: 0, sequence: 0, sink, monitor, reports, requests, events }
     }
 
@@ -184,7 +183,7 @@ impl Rig {
         start_floor: DispatcherId,
         order: Order,
     ) -> Vec<Status> {
-        self.orders.send(Orders { epoch, start_floor, checkpoint: Ts::ZERO, orders: vec![(ID, order)] }).await.unwrap();
+        self.orders.send(Orders::new(epoch, start_floor, Ts::ZERO, vec![(ID, order)])).await.unwrap();
         self.statuses().await
     }
 
@@ -192,7 +191,7 @@ impl Rig {
     pub(crate) async fn emit(&mut self, event: Event) -> Vec<Status> {
         self.sequence +=
             u64::from(matches!(event, Event::Handshake(_) | Event::Rows(_) | Event::Ddl(_) | Event::Syncpoint(_)));
-        let event = StreamEvent { dispatcher: ID, epoch: StreamEpoch(self.epoch), sequence: self.sequence, event };
+        let event = StreamEvent::new(ID, StreamEpoch(self.epoch), self.sequence, event);
         self.events.send(vec![event]).await.unwrap();
         self.statuses().await
     }

@@ -84,7 +84,9 @@ impl<'a> Binder<'a> {
         self.names_table |= path.len() > 1;
         let Some(position) = position.filter(|_| is_ours) else {
             let path = path.join("`.`");
-            return Err(Error::invalid(format_args!("[CDC:ErrExpressionColumnNotFound] there is no column `{path}`")));
+            return Err(
+                Error::invalid(format_args!("there is no column `{path}`")).with_code("ErrExpressionColumnNotFound")
+            );
         };
         let column = &table.columns()[position];
         let node = Type::of(column).and_then(|ty| match column.expression().filter(|_| column.is_virtual()) {

@@ -72,6 +72,7 @@ impl<'a> Datum<'a> {
                 Self::Dual(bits.to_be_bytes()[8 - length..].to_vec().into(), bits)
             }
             Value::Json(_) => Self::Json(Cow::Owned(functions::parse_json(&text())?)),
+            _ => return Err(Stop::Fault("a column's type is not supported")),
         })
     }
 

@@ -93,14 +93,12 @@ fn or_null<T>(outcome: Outcome<T>) -> Result<Option<T>> {
     match outcome {
         Ok(value) => Ok(Some(value)),
         Err(Stop::Null) => Ok(None),
-        Err(Stop::Fault(fault)) => {
-            Err(Error::new(ErrorKind::Unsupported, format_args!("[CDC:ErrFailedToFilterDML] {fault}")))
-        }
+        Err(Stop::Fault(fault)) => Err(Error::new(ErrorKind::Unsupported, fault).with_code("ErrFailedToFilterDML")),
     }
 }
 
 fn refusal(cause: impl fmt::Display) -> Error {
-    Error::invalid(format_args!("[CDC:ErrInvalidFilterExpression] {cause}"))
+    Error::invalid(cause).with_code("ErrInvalidFilterExpression")
 }
 
 fn unsupported(what: impl fmt::Display) -> Error {

@@ -110,7 +110,7 @@ impl Session {
     }
 
     fn refuse(&mut self, dispatcher: DispatcherId, epoch: StreamEpoch, event: Event) {
-        self.answer(StreamEvent { dispatcher, epoch, sequence: 0, event });
+        self.answer(StreamEvent::new(dispatcher, epoch, 0, event));
     }
 
     /// Queues an answer that the dispatcher will ask for again, unless events are not being read.

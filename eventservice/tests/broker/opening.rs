@@ -153,7 +153,7 @@ async fn stream_follows_the_slower_store_and_names_it() {
     let mut client = Client::open(&broker, changefeed("a")).await;
     client.next().await;
     let (reader, listener) = world.log.lock().listeners[0].clone();
-    listener.advanced(&[ReadProgress { reader, resolved: Ts(70), last_commit: Ts::ZERO }]);
+    listener.advanced(&[ReadProgress::new(reader, Ts(70), Ts::ZERO)]);
     client.send(Request::Explain).await;
     assert!(matches!(client.next().await.event, Event::Blocked(blocker) if blocker.what.contains("the DDL stream")));
 

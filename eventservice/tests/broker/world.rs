@@ -7,7 +7,6 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tiderace_common::codec::{mock::encode_row, record_key};
-use tiderace_common::job::ActionType;
 use tiderace_common::mock::MockEventStore;
 use tiderace_common::schema::{TableBuilder, TableSchema};
 use tiderace_common::value::Value;
@@ -43,14 +42,8 @@ pub(crate) struct Log {
 /// A change to the row `id`, whose images are `(code, note)`.
 pub(crate) fn change(ts: (u64, u64), id: i64, before: Option<(i64, i64)>, after: Option<(i64, i64)>) -> RawChange {
     let image = |(code, note)| encode_row(&[(2, Value::Int(code)), (3, Value::Int(note))]);
-    let [old_value, value] = [before, after].map(|row| row.map(image).unwrap_or_default().into());
-    RawChange {
-        start_ts: Ts(ts.0),
-        commit_ts: Ts(ts.1),
-        key: record_key(TABLE, codec::Handle::Int(id)).into(),
-        value,
-        old_value,
-    }
+    let [old_value, value] = [before, after].map(|row| row.map(image).unwrap_or_default());
+    RawChange::new(Ts(ts.1), Ts(ts.0), record_key(TABLE, codec::Handle::Int(id)), value, old_value)
 }
 
 pub(crate) fn changefeed(name: &str) -> Changefeed {
@@ -72,8 +65,8 @@ impl World {
     }
 
     pub(crate) fn broker(self, scan_workers: usize, scan_bytes: usize) -> (Arc<Self>, EventBroker) {
-        let (world, mut options) = (Arc::new(self), BrokerOptions::default());
-        (options.scan_workers, options.scan_bytes) = (scan_workers, scan_bytes);
+        let world = Arc::new(self);
+        let options = BrokerOptions::default().with_scan_workers(scan_workers).with_scan_bytes(scan_bytes);
         (world.clone(), EventBroker::new(Arc::new(Gated(world.store(), world.clone())), world, options))
     }
 
@@ -88,10 +81,7 @@ impl World {
             }
             log.listeners.extend(readers.iter().map(|reader| (reader.id, listener.clone())));
             let last_commit = world.changes.last().map_or(Ts::ZERO, |change| change.commit_ts);
-            Ok(readers
-                .iter()
-                .map(|reader| ReadProgress { reader: reader.id, resolved: world.stored, last_commit })
-                .collect())
+            Ok(readers.iter().map(|reader| ReadProgress::new(reader.id, world.stored, last_commit)).collect())
         });
         let world = self.clone();
         store.expect_scan().returning(move |_, after, until, max_bytes| {
@@ -183,13 +173,10 @@ impl SchemaStore for World {
             let ts = self.ddls.iter().find(|ddl| *ddl > after && **ddl <= resolved)?;
             Some(Arc::new(DdlEvent::new(*ts, ActionType::ADD_COLUMN, Scope::of([*table]))))
         };
-        Ok(NextDdls { resolved, next: tables.iter().map(next).collect() })
+        Ok(NextDdls::new(resolved, tables.iter().map(next).collect()))
     }
     async fn table_changes(&self, _: &TableFilter, _: Ts, _: Ts) -> Result<Vec<Arc<DdlEvent>>> {
         Err(Error::invalid("the broker has no use for table changes"))
-    }
-    async fn blocker(&self) -> Option<Blocker> {
-        None
     }
 }
 

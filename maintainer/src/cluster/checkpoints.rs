@@ -70,7 +70,7 @@ impl Checkpoints {
             Some(record) => record,
             None => tenancy.record().await?,
         };
-        let (resolved, last_commit) = { (self.progress.borrow().resolved, self.progress.borrow().last_commit) };
+        let Progress { resolved, last_commit, .. } = *self.progress.borrow();
         (record.checkpoint, record.is_fresh) = (record.checkpoint.max(checkpoint), false);
         (record.resolved, record.last_commit) = (resolved, record.last_commit.max(last_commit));
         // Once a snapshot's end is stored, another can be asked for before that save is confirmed.
@@ -98,7 +98,7 @@ impl MetadataStore for Checkpoints {
 
     /// The coordinator has begun it.
     async fn begin_term(&self, _: &ChangefeedId, _: Ts) -> Result<Term> {
-        Ok(Term { epoch: self.tenancy.epoch, checkpoint: self.tenancy.record().await?.checkpoint })
+        Ok(Term::new(self.tenancy.epoch, self.tenancy.record().await?.checkpoint))
     }
 
     async fn save_checkpoint(&self, _: &ChangefeedId, _: MaintainerEpoch, checkpoint: Ts) -> Result<()> {

@@ -8,12 +8,13 @@ use std::time::Duration;
 use rustc_hash::FxBuildHasher;
 use serde_json::json;
 use tiderace_common::{
-    ChangefeedId, Condition, Entry, Error, ErrorKind, KeyValueStore, MaintainerEpoch, NodeId, PdClient, Result,
-    Revision, Ts, Write,
+    ChangefeedId, Condition, Entry, Error, ErrorKind, KEYSPACE, KeyValueStore, MaintainerEpoch, NodeId, PdClient,
+    Result, Revision, Ts, Write,
 };
 use tokio::time::{Instant, sleep};
 
-use super::keys::{FeedName, KEYSPACE, Key, Keys};
+use super::format;
+use super::keys::{FeedName, Key, Keys};
 use super::record::document;
 use super::roster::Roster;
 use super::store::Step;
@@ -28,7 +29,8 @@ pub(super) const POLL: Duration = Duration::from_millis(50);
 
 /// One cluster's metadata. It can be used from any process, since the coordinator acts on whatever is stored.
 ///
-/// A refusal is an error of kind [`Invalid`](ErrorKind::Invalid) that begins with TiCDC's code for it.
+/// A refusal is an error of kind [`Invalid`](ErrorKind::Invalid) that begins with TiCDC's code for it. A call that
+/// meets a value in the format of a newer release fails, and changes nothing.
 #[derive(Clone)]
 pub struct Directory {
     pub(super) store: Arc<dyn KeyValueStore>,
@@ -49,9 +51,10 @@ impl Directory {
         Ok((roster.nodes.into_values().map(|node| node.value).collect(), coordinator))
     }
 
-    /// Fails, and says why, if a node of TiCDC's is live in this cluster.
-    pub async fn refuse_ticdc(&self) -> Result<()> {
-        self.nodes().await?.0.iter().find(|node| node.liveness.is_none()).map_or(Ok(()), |node| Err(node.refusal()))
+    /// Fails, and says why, if a node of TiCDC's is live in this cluster, or a value is in a newer format.
+    pub async fn check_joinable(&self) -> Result<()> {
+        let mut nodes = self.roster(&self.keys.base).await?.nodes.into_values().map(|node| node.value);
+        nodes.find(|node| node.liveness.is_none()).map_or(Ok(()), |node| Err(node.refusal()))
     }
 
     /// Has the coordinator stand again, behind the other nodes.
@@ -84,7 +87,7 @@ impl Directory {
 
     /// Every changefeed, by name.
     pub async fn changefeeds(&self) -> Result<Vec<Record>> {
-        let (_, entries) = self.store.list(&self.keys.base).await?;
+        let entries = self.list(&self.keys.base).await?;
         let (mut infos, mut statuses) = (BTreeMap::new(), BTreeMap::new());
         for entry in &entries {
             match self.keys.parse(&entry.key) {
@@ -118,10 +121,16 @@ impl Directory {
 
     /// Deletes such a changefeed, and returns it as it was.
     pub async fn remove_foreign(&self, keyspace: &str, id: &ChangefeedId) -> Result<Option<Record>> {
-        let Some(record) = self.find_foreign(keyspace, id).await? else { return Ok(None) };
         let name = FeedName { id: id.clone(), keyspace: keyspace.into() };
-        Step::default().delete(self.keys.info(&name)).delete(self.keys.status(&name)).commit(&*self.store).await?;
-        Ok(Some(record))
+        while let Some(record) = self.find_foreign(keyspace, id).await? {
+            let (info, status) = (self.keys.info(&name), self.keys.status(&name));
+            let step = Step::default().when(Condition::Modified(info.clone(), record.info_revision)).delete(info);
+            let step = step.when(Condition::Modified(status.clone(), record.status_revision)).delete(status);
+            if step.commit(&*self.store).await?.is_some() {
+                return Ok(Some(record));
+            }
+        }
+        Ok(None)
     }
 
     /// The nodes that take part in the changefeed's term. The first has the maintainer. There is none between terms.
@@ -237,13 +246,14 @@ impl Directory {
         Ok(Some(before))
     }
 
-    /// Every key of the cluster. The values hold secrets.
+    /// Every key of the cluster, in whatever format. The values hold secrets.
     pub async fn entries(&self) -> Result<Vec<Entry>> {
         Ok([self.store.list(&self.keys.base).await?.1, self.store.list(&self.keys.seats).await?.1].concat())
     }
 
     /// Deletes every key of the cluster and lets go of GC. Nodes that are running drop their work and join again.
     pub async fn reset(&self) -> Result<()> {
+        format::check(&self.keys, &self.entries().await?)?;
         self.store.commit(Vec::new(), vec![Write::Clear(self.keys.base.clone())]).await?;
         self.release_gc().await
     }
@@ -290,11 +300,16 @@ impl Directory {
     }
 
     async fn seats(&self, id: &ChangefeedId) -> Result<usize> {
-        Ok(self.store.list(&self.keys.seats_of(id)).await?.1.len())
+        Ok(self.list(&self.keys.seats_of(id)).await?.len())
     }
 
     pub(super) async fn roster(&self, prefix: &str) -> Result<Roster> {
-        Ok(Roster::of(&self.keys, &self.store.list(prefix).await?.1))
+        Ok(Roster::of(&self.keys, &self.list(prefix).await?))
+    }
+
+    async fn list(&self, prefix: &str) -> Result<Vec<Entry>> {
+        let (_, entries) = self.store.list(prefix).await?;
+        format::check(&self.keys, &entries).map(|()| entries)
     }
 }
 
@@ -312,7 +327,7 @@ impl Record {
 }
 
 pub(super) fn refusal(code: &str, why: impl std::fmt::Display) -> Error {
-    Error::invalid(format_args!("[CDC:{code}]{why}"))
+    Error::invalid(why).with_code(code)
 }
 
 async fn wait_until<F: Future<Output = Result<bool>>>(holds: impl Fn() -> F, otherwise: &str) -> Result<()> {

@@ -1,14 +1,19 @@
 //! Follows the changefeeds' settings and states as they are stored.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
-use tiderace_common::{ChangefeedId, KeyChange};
+use tiderace_common::{ChangefeedId, KEYSPACE, KeyChange};
 use tokio::sync::mpsc;
+use tokio::time::sleep;
 
-use super::keys::{KEYSPACE, Key};
+use super::keys::Key;
 use super::record::document;
 use super::store::{UPDATES_DEPTH, follow};
 use super::{ChangefeedInfo, Directory};
+
+/// After an info in a newer format, which may go again.
+const REFUSAL_PAUSE: Duration = Duration::from_secs(60);
 
 impl Directory {
     /// Gives `see` the info of each changefeed, and again whenever it changes. A saved checkpoint is no change.
@@ -29,6 +34,13 @@ impl Directory {
                 }
             }
         };
-        tokio::join!(follow(&*self.store, &prefix, sender), read).0
+        let following = async {
+            loop {
+                let refusal = follow(&*self.store, &self.keys, &prefix, &sender).await;
+                tracing::error!("cannot follow the changefeeds: {refusal}");
+                sleep(REFUSAL_PAUSE).await;
+            }
+        };
+        tokio::join!(following, read).0
     }
 }

@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use tiderace_common::{ChangefeedId, LeaseId, NodeId};
+use tiderace_common::{ChangefeedId, KEYSPACE, LeaseId, NodeId};
 
 /// What the keys of all clusters begin with, TiCDC's and our own.
 pub(super) const ROOT: &str = "/tidb/cdc";
-/// The one keyspace of a classic TiDB cluster.
-pub(super) const KEYSPACE: &str = "default";
 
 pub(super) struct Keys {
     /// TiCDC's layout. Its old architecture panics on any other key there.
@@ -80,6 +78,10 @@ impl Keys {
     /// The services that hold GC for a changefeed that is being created or resumed, until the cluster's own does.
     pub(super) fn passing_gc_services(&self, changefeed: &ChangefeedId) -> [String; 2] {
         ["creating", "resuming"].map(|what| format!("{}-{what}-{KEYSPACE}_{changefeed}", self.gc_service))
+    }
+
+    pub(super) fn is_own(&self, key: &str) -> bool {
+        key.starts_with(&self.base) || key.starts_with(&self.seats)
     }
 
     /// `None` for a key of another cluster, or one that we have no use for.

@@ -14,7 +14,7 @@ use super::roster::Roster;
 use super::session::{Session, SessionEnd};
 use super::store::Step;
 use super::{Directory, Host, Liveness, NodeInfo};
-use crate::MaintainerHandle;
+use crate::requests::MaintainerHandle;
 
 const REJOIN_PAUSE: Duration = Duration::from_millis(500);
 const LAST_REVOKE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -107,12 +107,13 @@ impl Member {
 
     /// Takes part until `stop`, and then hands its work to the other nodes, which takes under 30 seconds.
     ///
-    /// After losing its lease it drops its work and joins again. It fails only if TiCDC runs the same cluster.
+    /// After losing its lease it drops its work and joins again. It fails only if TiCDC runs the same cluster, or at
+    /// a value in the format of a newer release.
     pub async fn run(&self, stop: CancellationToken) -> Result<()> {
         let (shared, store) = (&self.0, &*self.0.directory.store);
         loop {
             let granted = stop.run_until_cancelled(async {
-                shared.directory.refuse_ticdc().await?;
+                shared.directory.check_joinable().await?;
                 Lease::grant(store, shared.options.lease).await
             });
             let Some(granted) = granted.await else { return Ok(()) };
@@ -188,7 +189,7 @@ impl Member {
         match end {
             SessionEnd::Left => Ok(()),
             SessionEnd::Lost(why) => Err(Error::unavailable(why)),
-            SessionEnd::Usurped(node) => Err(node.refusal()),
+            SessionEnd::Refused(refusal) => Err(refusal),
         }
     }
 }

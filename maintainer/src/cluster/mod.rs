@@ -12,6 +12,7 @@
 mod checkpoints;
 mod coordinator;
 mod directory;
+mod format;
 mod guests;
 mod host;
 mod infos;

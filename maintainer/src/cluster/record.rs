@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tiderace_common::{ChangefeedId, Entry, KeyValueStore, MaintainerEpoch, Result, Revision, Ts};
 
+use super::format::{Format, check};
 use super::keys::{FeedName, Keys};
 use crate::Snapshot;
 
@@ -36,7 +37,7 @@ pub struct Record {
     pub last_commit: Ts,
     /// Whether the sink's ledger has yet to be cleared.
     pub(super) is_fresh: bool,
-    /// Kept as it was read, since a later release may have written it.
+    /// Kept as it was read, so that damage to it fails only what needs it.
     pub(super) snapshot: Option<Value>,
     /// If not, it reads as failed, and nothing but its removal is written over it.
     pub(super) is_readable: bool,
@@ -49,6 +50,7 @@ pub struct Record {
 #[serde(default, rename_all = "kebab-case")]
 #[non_exhaustive]
 pub struct ChangefeedInfo {
+    tiderace_format: Format,
     /// PD's id of the cluster that it reads.
     pub upstream_id: u64,
     /// Where it writes.
@@ -118,6 +120,7 @@ pub struct RunningError {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub(super) struct Status {
+    tiderace_format: Format,
     checkpoint_ts: Ts,
     progress: u8,
     tiderace_resolved_ts: Ts,
@@ -169,6 +172,7 @@ impl Record {
             let status = store.get(&keys.status(name)).await?;
             info = store.get(&entry.key).await?;
             if info.as_ref() == Some(&entry) {
+                check(keys, info.iter().chain(&status))?;
                 return Ok(Some(Self::new(name, document(&entry), status.as_ref().map(document))));
             }
         }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use tiderace_common::{ChangefeedId, Entry, Error, ErrorKind, KeyChange, MaintainerEpoch, NodeId, Revision, Ts};
 
+use super::format::Format;
 use super::keys::{Key, Keys};
 use super::store::{Stored, Update};
 
@@ -13,6 +14,7 @@ use super::store::{Stored, Update};
 #[serde(default = "NodeInfo::unknown", rename_all = "kebab-case")]
 #[non_exhaustive]
 pub struct NodeInfo {
+    pub(super) tiderace_format: Format,
     /// New with each start of the process.
     pub id: NodeId,
     /// `host:port`, as the other nodes reach it.
@@ -48,6 +50,7 @@ pub enum Liveness {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub(super) struct Seat {
+    pub tiderace_format: Format,
     pub epoch: MaintainerEpoch,
     pub is_home: bool,
     /// The coordinator sets it on home's seat, and home on a guest's.
@@ -93,7 +96,17 @@ impl NodeInfo {
 
     fn unknown() -> Self {
         let (address, version, git_hash, deploy_path, start_timestamp, is_new_arch, liveness) = Default::default();
-        Self { id: "".into(), address, version, git_hash, deploy_path, start_timestamp, is_new_arch, liveness }
+        Self {
+            tiderace_format: Format,
+            id: "".into(),
+            address,
+            version,
+            git_hash,
+            deploy_path,
+            start_timestamp,
+            is_new_arch,
+            liveness,
+        }
     }
 
     /// Why no node of ours runs beside this one of TiCDC's.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tiderace_common::{ChangefeedId, Condition, Revision, Write};
+use tiderace_common::{ChangefeedId, Condition, Error, Revision, Write};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval};
@@ -28,8 +28,8 @@ const HANDOVER: Duration = Duration::from_secs(13);
 pub(super) enum SessionEnd {
     Left,
     Lost(&'static str),
-    /// This node of TiCDC's has become the owner.
-    Usurped(NodeInfo),
+    /// A node of TiCDC's has become the owner, or a value is in a newer format.
+    Refused(Error),
 }
 
 pub(super) struct Session {
@@ -41,7 +41,7 @@ pub(super) struct Session {
     running: BTreeSet<ChangefeedId>,
     tasks: JoinSet<ChangefeedId>,
     /// With the revision of the candidacy that it runs under.
-    coordinator: Option<(Revision, JoinSet<()>)>,
+    coordinator: Option<(Revision, JoinSet<Error>)>,
     stopping_since: Option<Instant>,
     is_leaving_all: bool,
 }
@@ -67,8 +67,8 @@ impl Session {
         let end = tokio::select! {
             biased;
             () = lease.keep(store) => SessionEnd::Lost("its lease could not be renewed in time"),
-            never = follow(store, &keys.meta, node_updates) => match never {},
-            never = follow(store, &keys.seats, seat_updates) => match never {},
+            refusal = follow(store, keys, &keys.meta, &node_updates) => SessionEnd::Refused(refusal),
+            refusal = follow(store, keys, &keys.seats, &seat_updates) => SessionEnd::Refused(refusal),
             never = serve_saves(store, queue) => match never {},
             end = session.serve(nodes, seats, stop) => end,
         };
@@ -127,10 +127,10 @@ impl Session {
         }
         let owner = roster.coordinator().and_then(|(_, candidate)| roster.nodes.get(&candidate.value));
         if let Some(owner) = owner.filter(|owner| owner.value.liveness.is_none()) {
-            return Some(SessionEnd::Usurped(owner.value.clone()));
+            return Some(SessionEnd::Refused(owner.value.refusal()));
         }
-        if self.coordinator.as_mut().is_some_and(|(_, task)| task.try_join_next().is_some()) {
-            return Some(SessionEnd::Lost("its coordinator has crashed"));
+        if let Some(ended) = self.coordinator.as_mut().and_then(|(_, task)| task.try_join_next()) {
+            return Some(ended.map_or(SessionEnd::Lost("its coordinator has crashed"), SessionEnd::Refused));
         }
         let waited = self.stopping_since?.elapsed();
         let is_alone = || roster.open_nodes().all(|node| node.value.id == shared.node.id);

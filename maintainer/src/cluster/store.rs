@@ -1,7 +1,6 @@
 //! Following the store's keys, and making many independent changes in few commits.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,6 +10,9 @@ use tiderace_common::{
 };
 use tokio::sync::mpsc;
 use tokio::time::sleep;
+
+use super::format::check;
+use super::keys::Keys;
 
 /// Between two attempts at a call to the store.
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -104,23 +106,36 @@ pub(super) async fn commit_each(
 }
 
 /// Sends the keys that begin with `prefix`, and then their changes. After an outage it sends the difference.
-pub(super) async fn follow(store: &dyn KeyValueStore, prefix: &str, updates: mpsc::Sender<Update>) -> Infallible {
+///
+/// It ends only at a value in a newer format, which it does not send.
+pub(super) async fn follow(
+    store: &dyn KeyValueStore,
+    keys: &Keys,
+    prefix: &str,
+    updates: &mpsc::Sender<Update>,
+) -> Error {
     let mut known = BTreeMap::new();
     loop {
-        if let Err(error) = follow_once(store, prefix, &mut known, &updates).await {
-            tracing::debug!(prefix, %error, "cannot follow etcd");
+        match follow_once(store, keys, prefix, &mut known, updates).await {
+            Ok(refusal) => return refusal,
+            Err(error) => tracing::debug!(prefix, %error, "cannot follow etcd"),
         }
         sleep(RETRY_PAUSE).await;
     }
 }
 
+/// Returns the refusal of a newer value, and fails if the store does.
 async fn follow_once(
     store: &dyn KeyValueStore,
+    keys: &Keys,
     prefix: &str,
     known: &mut BTreeMap<String, Revision>,
     updates: &mpsc::Sender<Update>,
-) -> Result<()> {
+) -> Result<Error> {
     let (mut revision, entries) = store.list(prefix).await?;
+    if let Err(refusal) = check(keys, &entries) {
+        return Ok(refusal);
+    }
     let mut before = std::mem::replace(known, entries.iter().map(|it| (it.key.clone(), it.modified)).collect());
     let put = entries.into_iter().filter(|entry| before.remove(&entry.key) != Some(entry.modified));
     let mut changes: Vec<_> = put.map(KeyChange::Put).collect();
@@ -129,6 +144,11 @@ async fn follow_once(
 
     let mut watch = store.watch(prefix, revision).await?;
     while let Some(changes) = watch.recv().await {
+        let put =
+            changes.iter().filter_map(|change| if let KeyChange::Put(entry) = change { Some(entry) } else { None });
+        if let Err(refusal) = check(keys, put) {
+            return Ok(refusal);
+        }
         for change in &changes {
             revision = change.revision();
             match change {
@@ -138,18 +158,18 @@ async fn follow_once(
         }
         updates.send((revision, changes)).await.map_err(Error::unavailable)?;
     }
-    Ok(())
+    Err(Error::unavailable("the watch has broken"))
 }
 
 #[cfg(test)]
 mod tests {
-    use tiderace_common::mock::FakeKeyValue;
+    use tiderace_common::MemoryKeyValue;
 
     use super::*;
 
     #[tokio::test]
     async fn step_that_cannot_be_made_spoils_no_other() {
-        let store = FakeKeyValue::default();
+        let store = MemoryKeyValue::default();
         let step = |nth: usize| match Step::default().put(format!("key{nth}"), &nth, (nth == 7).then_some(LeaseId(9))) {
             step if nth == 250 => step.when(Condition::Created("absent".into(), Revision(1))),
             step => step,

@@ -22,8 +22,9 @@ use super::member::Shared;
 use super::roster::{Ending, Roster, Seat};
 use super::store::{RETRY_PAUSE, Step, Stored};
 use super::{Record, Setup};
-use crate::requests::Request;
-use crate::{Maintainer, MaintainerHandle, Progress, Services, Snapshot, SnapshotStage, close_sink};
+use crate::requests::{MaintainerHandle, Request};
+use crate::sink::close_sink;
+use crate::{Maintainer, Progress, Services, Snapshot};
 
 const STALL_CHECK: Duration = Duration::from_secs(2);
 /// The cause of a stall is stored anew each time that it has lasted twice as long, and at least this often.
@@ -92,7 +93,7 @@ impl Tenancy {
             };
             let (_, Setup { changefeed, sink, .. }) = opened?;
             self.shared.host.dispatch(changefeed, (home, self.epoch), sink.clone(), self.leave.clone()).await;
-            close_sink(&*sink, None, &self.leave).await
+            close_sink(&self.changefeed, &*sink, None, &self.leave).await
         };
         if let Err(error) = contained(dispatch).await {
             self.end_with(error.into(), false).await;
@@ -110,13 +111,12 @@ impl Tenancy {
         progress.send_modify(|progress| progress.blocker = Some(opening));
         let Some(opened) = self.leave.run_until_cancelled(self.open()).await else { return Ok(Ending::Left) };
         let (record, Setup { changefeed, sink, options }) = opened?;
-        let (term, is_fresh) = (Term { epoch: self.epoch, checkpoint: record.checkpoint }, record.is_fresh);
+        let (term, is_fresh) = (Term::new(self.epoch, record.checkpoint), record.is_fresh);
         tracing::info!(changefeed = %self.changefeed, epoch = %term.epoch, from = %term.checkpoint, "a term begins");
         let has_rows_to_copy = record.snapshot()?.is_some_and(|snapshot| !snapshot.is_done());
         let metadata = Arc::new(Checkpoints::new(self.clone(), record, progress.subscribe()));
         let Shared { directory, schemas, transport, host, .. } = &*self.shared;
-        let services =
-            Services { pd: directory.pd.clone(), schemas: schemas.clone(), metadata, transport: transport.clone() };
+        let services = Services::new(directory.pd.clone(), schemas.clone(), metadata, transport.clone());
         let outcome = async {
             if is_fresh {
                 sink.clear_ledger().await?;
@@ -126,14 +126,13 @@ impl Tenancy {
             let dispatchers =
                 |stop| host.dispatch(changefeed.clone(), (self.node().clone(), term.epoch), sink.clone(), stop);
             let maintainer = maintainer.in_cluster(Arc::new(Guests::new(self.clone())), requests);
-            maintainer.run_beside(sink.clone(), dispatchers, &self.leave).await
+            maintainer.serve_beside(sink.clone(), dispatchers, &self.leave).await
         };
         let outcome = outcome.await;
         let checkpoint = progress.borrow().checkpoint;
-        // A watermark at a snapshot's ts would tell consumers that they have all of its rows.
-        let is_copying = progress.borrow().snapshot.as_ref().is_some_and(|it| it.stage == SnapshotStage::Copying);
+        let is_copying = progress.borrow().is_copying();
         let tells_sink = outcome.is_ok() && !is_copying && (checkpoint > term.checkpoint || !has_rows_to_copy);
-        let closed = close_sink(&*sink, tells_sink.then_some(checkpoint), &self.leave).await;
+        let closed = close_sink(&self.changefeed, &*sink, tells_sink.then_some(checkpoint), &self.leave).await;
         outcome.and(closed)?;
         // One that was told to leave may not have told its sink of the last checkpoint. Another term does that.
         let is_finished = changefeed.target_ts.is_some_and(|target| checkpoint >= target) && !self.leave.is_cancelled();

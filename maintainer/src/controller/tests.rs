@@ -75,8 +75,8 @@ impl Script {
     }
 
     fn hear(&mut self, id: DispatcherId, flushed: Position, stage: Stage) {
-        let statuses = vec![Status { id, flushed, stage }];
-        self.controller.handle_reports(&mut Reports { statuses, ..Reports::new("a".into(), MaintainerEpoch(1)) });
+        let statuses = vec![Status::new(id, flushed, stage)];
+        self.controller.handle_reports(&mut Reports::new("a".into(), MaintainerEpoch(1)).with_statuses(statuses));
     }
 
     fn report(&mut self, id: DispatcherId, flushed: Position, stage: Stage) -> Vec<(DispatcherId, Order)> {
@@ -86,7 +86,7 @@ impl Script {
 
     fn waits(&mut self, id: DispatcherId, position: Position, tables: &[i64]) -> Vec<(DispatcherId, Order)> {
         let scope = Scope::of(tables.iter().copied().map(TableId));
-        self.report(id, position.prev(), Stage::Waiting(Barrier { position, scope }))
+        self.report(id, position.prev(), Stage::Waiting(Barrier::new(position, scope)))
     }
 
     /// Has dispatchers start and stop where they are, until no order is left. Returns where the last one resumed.
@@ -135,8 +135,7 @@ fn busy_table_moves_only_once_it_has_stopped_and_resumes_inside_its_transaction(
     script.controller.handle_tick();
     assert_eq!(script.orders(), [(old, Order::Stop)]);
 
-    let partial =
-        Some(Box::new(PartialScan { after: ChangeKey::before_transaction(Ts(31), Ts(25)), pass: ScanPass::Second }));
+    let partial = Some(Box::new(PartialScan::new(ChangeKey::before_transaction(Ts(31), Ts(25)), ScanPass::Second)));
     script.hear(old, at(30), Stage::Stopped(partial.clone()));
     let resume =
         Order::Resume { span: Span::whole(TABLE), from: Cursor { position: at(30), partial }, replay_until: Ts(10) };

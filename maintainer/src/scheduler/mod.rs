@@ -8,8 +8,9 @@ use bytes::Bytes;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tiderace_common::{DispatcherId, KeyRange, TableId};
 
+use crate::options::Balancing;
 use crate::spans::Spans;
-use crate::{Balancing, MaintainerOptions, Splitting};
+use crate::{MaintainerOptions, Splitting};
 
 /// Each of a table's statuses is looked up among its parts.
 const MOST_PARTS: usize = 256;
@@ -62,13 +63,11 @@ impl Scheduler {
             let Window { traffic, ticks, handovers } = std::mem::take(&mut self.window);
             self.pinned.retain(|table| !spans.of(*table).is_empty());
             // A span that has changed hands would look quieter than it is.
-            if handovers == spans.handovers() {
+            self.window.handovers = spans.handovers();
+            if handovers == self.window.handovers {
                 self.last_traffic = traffic;
                 self.take_temperatures(spans, ticks);
                 self.level_traffic(spans, ticks);
-                self.window.handovers = handovers;
-            } else {
-                self.window.handovers = spans.handovers();
             }
         }
         self.ticks_to_refresh = self.ticks_to_refresh.saturating_sub(self.surveys.is_empty().into());

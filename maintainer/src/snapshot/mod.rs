@@ -15,8 +15,9 @@ use tiderace_common::{Error, ErrorKind, KeyRange, NodeId, Result, TableId, Ts};
 
 pub(crate) use self::plan::Plan;
 pub(crate) use self::start::Start;
+use crate::version::refuse_newer;
 
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u64 = 1;
 /// A key can have kilobytes, and etcd limits a document's size.
 const SAVED_KEY_BYTES: usize = 128;
 
@@ -87,7 +88,8 @@ struct Unfinished {
 }
 
 impl Snapshot {
-    /// Asks for every table of a changefeed that starts at `ts`.
+    /// Asks for every table of a changefeed that starts at `ts`. The first term copies them if the changefeed's
+    /// [`MetadataStore::snapshot`](tiderace_common::MetadataStore::snapshot) gives this [document](Self::to_document).
     pub fn initial(ts: Ts) -> Self {
         Self { ts, ..Self::default() }
     }
@@ -103,7 +105,7 @@ impl Snapshot {
         self.stage == SnapshotStage::Done
     }
 
-    /// As a [`MetadataStore`](tiderace_common::MetadataStore) keeps it.
+    /// As a [`MetadataStore`](tiderace_common::MetadataStore) keeps it, with the `version` of its format.
     pub fn to_document(&self) -> Value {
         let mut document = json!(self);
         document["version"] = FORMAT_VERSION.into();
@@ -112,13 +114,12 @@ impl Snapshot {
 
     /// Reads what [`to_document`](Self::to_document) wrote, and refuses the format of a later release.
     pub fn from_document(document: &Value) -> Result<Self> {
-        match document["version"].as_u64().ok_or_else(damaged)? {
-            version if version == u64::from(FORMAT_VERSION) => Self::deserialize(document).map_err(|_| damaged()),
-            version => Err(Error::invalid(format_args!(
-                "the snapshot's progress is saved in format {version}, and this release reads only format \
-                 {FORMAT_VERSION}"
-            ))),
-        }
+        Self::refuse_newer(document)?;
+        Self::deserialize(document).ok().filter(|_| document["version"] == FORMAT_VERSION).ok_or_else(damaged)
+    }
+
+    pub(crate) fn refuse_newer(document: &Value) -> Result<()> {
+        refuse_newer("the snapshot's progress", document["version"].as_u64(), FORMAT_VERSION)
     }
 
     /// Whether the table with this logical id is not finished.

@@ -321,7 +321,8 @@ impl Plan {
         let span = open.queue.pop_front()?;
         (open.running, open.node, self.serial) = (open.running + 1, Some(node), self.serial + 1);
         let rest = span.range().start;
-        let order = CopyTask { serial: self.serial, span, ts: self.snapshot.ts, may_repeat, rate_limit: 0 };
+        let mut order = CopyTask::new(self.serial, span, self.snapshot.ts);
+        order.may_repeat = may_repeat;
         Some(Task { table, order, is_sent: false, rest, rows: 0, rows_left: None, is_writing: false, silent_ticks: 0 })
     }
 

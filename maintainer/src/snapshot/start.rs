@@ -146,7 +146,7 @@ fn is_named(table: &TableSchema, name: &TableName) -> bool {
     same(&own.table, &name.table) && same(&own.schema, &name.schema)
 }
 
-fn fingerprint(tables: &[Arc<TableSchema>]) -> [u32; 2] {
+pub(super) fn fingerprint(tables: &[Arc<TableSchema>]) -> [u32; 2] {
     let (mut ids, mut names) = (crc32fast::Hasher::new(), crc32fast::Hasher::new());
     for table in tables {
         ids.update(&table.id().0.to_be_bytes());

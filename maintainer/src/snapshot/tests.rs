@@ -67,7 +67,8 @@ impl Rig {
     }
 
     fn report(&mut self, (node, copier, task): &Given, rest: Option<Bytes>, rows: u64, rows_left: Option<u64>) -> bool {
-        let status = CopyStatus { copier: *copier, serial: task.serial, rest, rows, rows_left, is_writing: false };
+        let mut status = CopyStatus::new(*copier, task.serial, rest, rows);
+        status.rows_left = rows_left;
         self.plan.handle_status(self.nodes.find(node).unwrap(), &self.nodes, status, self.now)
     }
 
@@ -237,4 +238,39 @@ fn newer_or_damaged_progress_is_never_taken_for_none() {
     let error = |document| Snapshot::from_document(&document).unwrap_err().to_string();
     assert!(error(json!({"version": 2})).contains("format 2"));
     assert!(error(json!({"version": 1})).contains("damaged") && error(json!([])).contains("damaged"));
+}
+
+/// The sample never changes: a new format gets a new one.
+#[test]
+fn progress_of_format_1_is_read() {
+    let sample = include_str!("../../tests/cluster/samples/snapshot.json").parse().unwrap();
+    let (ts, left) =
+        (449_530_430_827_331_584, ["7480000000000000025f72ff", "7480000000000000025f73"].map(String::from));
+    let expected = Snapshot {
+        stage: SnapshotStage::Copying,
+        ts: Ts(ts),
+        table: Some(("shop".into(), "item".into())),
+        tables_done: 1,
+        tables_total: 2,
+        ranges_done: 3,
+        ranges_total: 4,
+        rows: 500,
+        percent: 62,
+        seconds_left: Some(7),
+        nodes: vec!["node-a".into()],
+        advanced: Ts(ts + 9),
+        round: 5,
+        keeps_rows: true,
+        fingerprint: start::fingerprint(&[keyed(1).build(), keyed(2).build()]),
+        most_rows: 600,
+        next_table: TableId(3),
+        unfinished: vec![Unfinished { table: TableId(2), rows: 80, ranges: 6, left: vec![left] }],
+    };
+    assert_eq!(Snapshot::from_document(&sample).unwrap(), expected);
+    assert_eq!(expected.to_document(), sample);
+    let whole = Span::whole(TableId(2)).range();
+    assert_eq!(
+        expected.unfinished[0].ranges().unwrap(),
+        [KeyRange::new([&whole.start[..], &[0xff]].concat(), whole.end)]
+    );
 }

@@ -73,7 +73,7 @@ struct Positions(BTreeMap<Position, usize>);
 
 impl Part {
     fn unplaced(span: Span, flushed: Position, stage: Stage) -> Self {
-        Self { span, status: Status { id: DispatcherId(0), flushed, stage }, owner: Owner::None, node: None }
+        Self { span, status: Status::new(DispatcherId(0), flushed, stage), owner: Owner::None, node: None }
     }
 
     /// Only a dispatcher that has been heard from has asked the sink's ledger, which its successor will not.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tiderace_common::*;
-use tiderace_maintainer::cluster::State;
+use tiderace_maintainer::unstable::State;
 
 use crate::rig::{GC_SERVICE, Rig, id, pass, until};
 
@@ -31,6 +31,15 @@ async fn gc_is_held_from_before_the_creation_and_follows_the_lowest_checkpoint()
     only_hold_is(&rig, Some(rig.record("running").await.checkpoint)).await;
     rig.directory.remove(&id("running")).await.unwrap();
     only_hold_is(&rig, None).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn pd_that_takes_most_of_the_limit_for_each_call_still_gets_its_renewals() {
+    let mut rig = Rig::with_slow_pd(Duration::from_millis(1900));
+    rig.create("paused", |info| info.start_ts = Ts(101)).await.unwrap();
+    rig.directory.pause(&id("paused")).await.unwrap();
+    rig.join("a").await;
+    only_hold_is(&rig, Some(Ts(101))).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,17 +2,16 @@
 
 use serde_json::{Value, json};
 use tiderace_common::*;
-use tiderace_maintainer::cluster::State;
+use tiderace_maintainer::unstable::State;
 
 use crate::rig::{Rig, id, until};
 
 async fn put(rig: &Rig, key: &str, value: impl ToString) {
-    let write = Write::Put(format!("/tidb/cdc/default/{key}"), value.to_string().into(), None);
-    rig.store.commit(vec![], vec![write]).await.unwrap();
+    rig.put(&format!("/tidb/cdc/default/{key}"), value).await;
 }
 
 async fn read(rig: &Rig, key: &str) -> Value {
-    serde_json::from_slice(&rig.store.get(&format!("/tidb/cdc/default/{key}")).await.unwrap().unwrap().value).unwrap()
+    rig.read(&format!("/tidb/cdc/default/{key}")).await
 }
 
 #[tokio::test(start_paused = true)]

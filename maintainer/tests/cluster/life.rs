@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use tiderace_common::*;
-use tiderace_maintainer::cluster::{ChangefeedInfo, State};
+use tiderace_maintainer::unstable::{ChangefeedInfo, State};
 
 use crate::rig::{Rig, id, pass, until};
 

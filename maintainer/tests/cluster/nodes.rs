@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tiderace_common::*;
-use tiderace_maintainer::cluster::State;
+use tiderace_maintainer::unstable::State;
 
 use crate::rig::{Rig, TABLES, id, until};
 

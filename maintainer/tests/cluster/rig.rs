@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use tiderace_common::mock::{FakeKeyValue, FakePd, MockSchemaStore, MockSink};
+use tiderace_common::mock::{FakePd, MockSchemaStore, MockSink, Unpinned};
 use tiderace_common::schema::TableBuilder;
 use tiderace_common::*;
-use tiderace_maintainer::cluster::*;
+use tiderace_maintainer::unstable::*;
 use tiderace_maintainer::{MaintainerOptions, Splitting};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -21,7 +21,7 @@ pub(crate) const TABLES: i64 = 6;
 pub(crate) const GC_SERVICE: &str = "ticdc-default-7";
 
 pub(crate) struct Rig {
-    pub store: FakeKeyValue,
+    pub store: MemoryKeyValue,
     pub pd: FakePd,
     pub directory: Directory,
     pub options: MemberOptions,
@@ -80,15 +80,26 @@ struct Dispatchers {
     copies: BTreeMap<DispatcherId, CopyStatus>,
 }
 
-struct TwoRegions(FakePd);
+/// With the time that each call about GC takes.
+struct TwoRegions(FakePd, Duration);
+
+impl TwoRegions {
+    async fn delay(&self) {
+        if !self.1.is_zero() {
+            sleep(self.1).await;
+        }
+    }
+}
 
 #[async_trait]
 impl PdClient for TwoRegions {
     async fn now(&self) -> Result<Ts> {
+        self.delay().await;
         self.0.now().await
     }
 
     async fn update_service_safe_point(&self, service: &str, ttl: Duration, safe_point: Ts) -> Result<Ts> {
+        self.delay().await;
         self.0.update_service_safe_point(service, ttl, safe_point).await
     }
 
@@ -96,12 +107,6 @@ impl PdClient for TwoRegions {
         let middle = [&start[..], b"m"].concat();
         Ok(vec![KeyRange::new(start, middle.clone()), KeyRange::new(middle, end)])
     }
-}
-
-struct Unpinned;
-
-impl HistoryPin for Unpinned {
-    fn advance(&mut self, _: Ts) {}
 }
 
 pub(crate) fn id(name: &str) -> ChangefeedId {
@@ -124,8 +129,12 @@ pub(crate) async fn until(what: &str, holds: impl AsyncFn() -> bool) -> Duration
 
 impl Rig {
     pub(crate) fn new() -> Self {
-        let (store, pd) = (FakeKeyValue::default(), FakePd::default());
-        let directory = Directory::new(Arc::new(store.clone()), Arc::new(TwoRegions(pd.clone())), "default", 7);
+        Self::with_slow_pd(Duration::ZERO)
+    }
+
+    pub(crate) fn with_slow_pd(delay: Duration) -> Self {
+        let (store, pd) = (MemoryKeyValue::default(), FakePd::default());
+        let directory = Directory::new(Arc::new(store.clone()), Arc::new(TwoRegions(pd.clone(), delay)), "default", 7);
         Self { store, pd, directory, options: MemberOptions::default(), world: Arc::default(), nodes: BTreeMap::new() }
     }
 
@@ -144,11 +153,11 @@ impl Rig {
         schemas.expect_tables().returning(move |_, at| {
             let is_truncated = world.lock().truncation.is_some_and(|ts| ts <= at);
             let first = 1 + i64::from(is_truncated);
-            Ok(TableSet { replicated: (first..first + TABLES).map(TableId).collect(), ineligible: vec![] })
+            Ok(TableSet::new((first..first + TABLES).map(TableId).collect()))
         });
         schemas.expect_table_changes().returning(move |_, after, until| {
             let truncation = same_world.lock().truncation.filter(|ts| after < *ts && *ts <= until).map(|ts| {
-                let mut ddl = DdlEvent::new(ts, job::ActionType::TRUNCATE_TABLE, Scope::of([0, 1].map(TableId)));
+                let mut ddl = DdlEvent::new(ts, ActionType::TRUNCATE_TABLE, Scope::of([0, 1].map(TableId)));
                 (ddl.dropped, ddl.added) = (vec![TableId(1)], vec![TableId(TABLES + 1)]);
                 Arc::new(ddl)
             });
@@ -161,7 +170,7 @@ impl Rig {
             targets.tables = (1..=TABLES).map(table).collect();
             Ok(targets)
         });
-        schemas.expect_next_ddls().return_const(Ok(NextDdls { resolved: Ts::MAX, next: vec![None] }));
+        schemas.expect_next_ddls().return_const(Ok(NextDdls::new(Ts::MAX, vec![None])));
         schemas.expect_table_schemas().return_const(Ok(vec![None]));
         schemas.expect_wait_resolved_above().return_const(Ok(Ts::MAX));
         schemas.expect_pin().returning(|_| Ok(Box::new(Unpinned)));
@@ -190,6 +199,15 @@ impl Rig {
         info.start_ts = self.pd.now().await?;
         edit(&mut info);
         self.directory.create(&id(name), info, pass()).await
+    }
+
+    /// Stores a value as another program would.
+    pub(crate) async fn put(&self, key: &str, value: impl ToString) {
+        self.store.commit(vec![], vec![Write::Put(key.into(), value.to_string().into(), None)]).await.unwrap();
+    }
+
+    pub(crate) async fn read(&self, key: &str) -> serde_json::Value {
+        serde_json::from_slice(&self.store.get(key).await.unwrap().unwrap().value).unwrap()
     }
 
     pub(crate) async fn record(&self, name: &str) -> Record {
@@ -295,7 +313,7 @@ impl Host for End {
                 let (home, epoch) = &dispatchers.maintainer;
                 let statuses = dispatchers.statuses.values().cloned().collect();
                 let copies = dispatchers.copies.values().cloned().collect();
-                let reports = Reports { statuses, copies, ..Reports::new(dispatchers.end.node(), *epoch) };
+                let reports = Reports::new(dispatchers.end.node(), *epoch).with_statuses(statuses).with_copies(copies);
                 _ = dispatchers.end.send_reports(home, &dispatchers.changefeed.id, reports).await;
             }
         })
@@ -315,7 +333,7 @@ impl Dispatchers {
             match order {
                 Order::Start { span, from: flushed, .. }
                 | Order::Resume { span, from: Cursor { position: flushed, .. }, .. } => {
-                    self.statuses.entry(id).or_insert(Status { id, flushed, stage: Stage::Running });
+                    self.statuses.entry(id).or_insert(Status::new(id, flushed, Stage::Running));
                     world.writers.insert(key, (self.end.node(), span));
                 }
                 Order::Stop => {
@@ -325,7 +343,8 @@ impl Dispatchers {
                 Order::Forget => _ = self.statuses.remove(&id),
                 Order::Copy(task) if self.copies.get(&id).is_none_or(|known| known.serial < task.serial) => {
                     let (serial, rest) = (task.serial, Some(task.span.range().start));
-                    let status = CopyStatus { copier: id, serial, rest, rows: 0, rows_left: None, is_writing: true };
+                    let mut status = CopyStatus::new(id, serial, rest, 0);
+                    status.is_writing = true;
                     self.copies.insert(id, status);
                     world.copied.push(*task);
                 }

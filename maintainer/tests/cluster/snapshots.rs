@@ -7,7 +7,7 @@ use serde_json::json;
 use tiderace_common::schema::TableName;
 use tiderace_common::*;
 use tiderace_maintainer::Snapshot;
-use tiderace_maintainer::cluster::State;
+use tiderace_maintainer::unstable::State;
 use tokio::time::sleep;
 
 use crate::rig::{Rig, TABLES, id, pass, until};

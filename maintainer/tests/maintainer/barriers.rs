@@ -10,7 +10,7 @@ async fn one_writer_is_chosen_when_all_wait_and_the_rest_pass_when_it_is_done() 
     assert_eq!(rig.waits(2, at(20), &both).await, []);
     assert_eq!(rig.orders_after_a_tick().await, []);
     assert_eq!(rig.waits(1, at(20), &both).await, [(1, Order::Write(at(20)))]);
-    let writing = Stage::Writing(Barrier { position: at(20), scope: both.clone() });
+    let writing = Stage::Writing(Barrier::new(at(20), both.clone()));
     assert_eq!(rig.report(1, at(20).prev(), writing).await, []);
     assert_eq!(rig.orders_after_a_tick().await, [(1, Order::Write(at(20)))], "the resend draws a lost Done");
 

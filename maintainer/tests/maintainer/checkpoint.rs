@@ -21,7 +21,7 @@ async fn new_table_holds_the_checkpoint_from_its_creation() {
 #[tokio::test(start_paused = true)]
 async fn report_of_another_epoch_is_ignored() {
     let mut rig = Rig::running(&[], vec![]).await;
-    let status = Status { id: rig.owners[&0], flushed: at(500), stage: Stage::Running };
+    let status = Status::new(rig.owners[&0], at(500), Stage::Running);
     rig.send(|reports| (reports.epoch, reports.statuses) = (MaintainerEpoch(4), vec![status])).await;
     assert_eq!(rig.checkpoint(), 10);
 }

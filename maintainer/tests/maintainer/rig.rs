@@ -5,8 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tiderace_common::job::ActionType;
-use tiderace_common::mock::{MockMetadataStore, MockSchemaStore, MockTransport};
+use tiderace_common::mock::{MockMetadataStore, MockSchemaStore, MockTransport, Unpinned};
 use tiderace_common::*;
 use tiderace_maintainer::{Maintainer, MaintainerOptions, Progress, Services};
 use tokio::sync::{mpsc, watch};
@@ -27,12 +26,6 @@ pub(crate) struct Rig {
     pub owners: BTreeMap<i64, DispatcherId>,
     orders: Arc<Mutex<Vec<(DispatcherId, Order)>>>,
     reports: mpsc::Sender<Reports>,
-}
-
-struct Pin;
-
-impl HistoryPin for Pin {
-    fn advance(&mut self, _: Ts) {}
 }
 
 /// Takes this long to tell the time.
@@ -80,9 +73,9 @@ impl Rig {
 
     pub(crate) fn with_slow_pd(delay: Duration, tables: &[i64], changes: Vec<Arc<DdlEvent>>) -> Self {
         let (mut schemas, replicated) = (MockSchemaStore::new(), tables.iter().copied().map(TableId).collect());
-        schemas.expect_pin().returning(|_| Ok(Box::new(Pin)));
+        schemas.expect_pin().returning(|_| Ok(Box::new(Unpinned)));
         schemas.expect_wait_resolved_above().returning(|_| Ok(Ts::MAX));
-        schemas.expect_tables().return_once(|_, _| Ok(TableSet { replicated, ineligible: vec![] }));
+        schemas.expect_tables().return_once(|_, _| Ok(TableSet::new(replicated)));
         schemas.expect_table_changes().returning(move |_, after, until| {
             Ok(changes.iter().filter(|ddl| ddl.commit_ts > after && ddl.commit_ts <= until).cloned().collect())
         });
@@ -103,21 +96,16 @@ impl Rig {
             Ok(())
         });
 
-        let services = Services {
-            pd: Arc::new(Pd(delay)),
-            schemas: Arc::new(schemas),
-            metadata: Arc::new(metadata),
-            transport: Arc::new(transport),
-        };
+        let services = Services::new(Arc::new(Pd(delay)), Arc::new(schemas), Arc::new(metadata), Arc::new(transport));
         let mut changefeed = Changefeed::new("feed".parse().unwrap());
         changefeed.target_ts = Some(Ts(TARGET));
         let ((publisher, progress), stop) = (watch::channel(Progress::default()), CancellationToken::new());
-        let term = Term { epoch: EPOCH, checkpoint: Ts(START) };
+        let term = Term::new(EPOCH, Ts(START));
         let maintainer = Maintainer::new(Arc::new(changefeed), term, services, MaintainerOptions::default(), publisher);
         Self {
             progress,
             saved,
-            task: tokio::spawn(maintainer.run(stop.clone())),
+            task: tokio::spawn(maintainer.run(stop.clone().cancelled_owned())),
             stop,
             owners: BTreeMap::new(),
             orders,
@@ -164,7 +152,7 @@ impl Rig {
 
     pub(crate) async fn report(&mut self, table: i64, flushed: Position, stage: Stage) -> Vec<(i64, Order)> {
         let id = self.owners[&table];
-        self.send(|reports| reports.statuses.push(Status { id, flushed, stage })).await
+        self.send(|reports| reports.statuses.push(Status::new(id, flushed, stage))).await
     }
 
     pub(crate) async fn flushed(&mut self, table: i64, flushed: Position) -> Vec<(i64, Order)> {
@@ -172,7 +160,7 @@ impl Rig {
     }
 
     pub(crate) async fn waits(&mut self, table: i64, position: Position, scope: &Scope) -> Vec<(i64, Order)> {
-        self.report(table, position.prev(), Stage::Waiting(Barrier { position, scope: scope.clone() })).await
+        self.report(table, position.prev(), Stage::Waiting(Barrier::new(position, scope.clone()))).await
     }
 
     pub(crate) fn checkpoint(&self) -> u64 {

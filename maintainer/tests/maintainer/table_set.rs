@@ -31,7 +31,7 @@ async fn dropped_table_is_stopped_not_passed_and_its_id_returns_only_after_that(
 #[tokio::test(start_paused = true)]
 async fn stray_dispatcher_is_stopped_and_counts_for_nothing() {
     let mut rig = Rig::running(&[], vec![]).await;
-    let stray = Status { id: DispatcherId(77), flushed: at(500), stage: Stage::Running };
+    let stray = Status::new(DispatcherId(77), at(500), Stage::Running);
     assert_eq!(rig.send(|reports| reports.statuses.push(stray)).await, [(-1, Order::Stop)]);
     assert_eq!(rig.checkpoint(), 10);
 }

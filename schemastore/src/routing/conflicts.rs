@@ -44,7 +44,7 @@ pub(crate) fn check_targets(filter: &TableFilter, history: &History, at: Ts) -> 
     let neighbours = owners.0.iter().zip(owners.0.keys().skip(1));
     let mut suspects = neighbours.filter(|((one, _), next)| (one.0, one.1) == (next.0, next.1));
     match suspects.find_map(|((_, table), _)| owners.conflict(filter, table.name())) {
-        Some(conflict) => Err(Error::invalid(format_args!("[CDC:{CONFLICT}] {conflict}"))),
+        Some(conflict) => Err(Error::invalid(conflict).with_code(CONFLICT)),
         None => Ok(()),
     }
 }

@@ -78,11 +78,9 @@ pub(crate) async fn finish(json: &[u8]) -> Outcome {
     let store =
         SchemaHistory::open(Arc::new(pd), Arc::new(SNAPSHOT.clone()), Arc::new(source.clone()), Options::new("n"));
     let store = store.await.expect("a sound snapshot");
-    let key = record_key(JOB_TABLE, Handle::Int(77)).into();
-    let value = encode_row(&[(JOB_META_COLUMN, Value::Binary(json))]).into();
-    source
-        .commit(vec![RawChange { commit_ts: DONE, start_ts: START, key, value, old_value: Default::default() }])
-        .await;
+    let key = record_key(JOB_TABLE, Handle::Int(77));
+    let value = encode_row(&[(JOB_META_COLUMN, Value::Binary(json))]);
+    source.commit(vec![RawChange::new(DONE, START, key, value, Vec::new())]).await;
     source.resolve(DONE).await;
     if let Err(error) = store.wait_resolved_above(DONE.prev()).await {
         let message = error.to_string();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use tiderace_common::job::ActionType as A;
-use tiderace_common::{Blocker, BlockerKind, Error, ErrorKind, RawChange, SchemaStore, TableId, Ts};
+use tiderace_common::{Blocker, BlockerKind, Error, ErrorKind, SchemaStore, TableId, Ts};
 
 use crate::upstream::*;
 
@@ -46,7 +46,8 @@ async fn snapshot_is_read_in_pages_and_tables_share_their_layout() {
 async fn jobs_apply_once_in_order_and_only_when_resolved() {
     let mut running = Running::with(&[table(4, "a.t4")]).await;
     let source = running.upstream.source.clone();
-    let deleted = RawChange { value: Default::default(), ..row(&create(9), Ts(113)) };
+    let mut deleted = row(&create(9), Ts(113));
+    deleted.value.clear();
     let rows = vec![
         row(&create(7), Ts(130)),
         row(&create(6), Ts(120)),

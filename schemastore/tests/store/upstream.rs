@@ -209,11 +209,7 @@ pub(crate) fn with(mut job: Json, path: &str, value: Json) -> Json {
 }
 
 pub(crate) fn row(job: &Json, commit_ts: Ts) -> RawChange {
-    RawChange {
-        commit_ts,
-        start_ts: Ts(commit_ts.0 - 3),
-        key: record_key(JOB_TABLE, Handle::Int(job["id"].as_i64().unwrap())).into(),
-        value: encode_row(&[(JOB_META_COLUMN, Value::Binary(job.to_string().as_bytes()))]).into(),
-        old_value: Default::default(),
-    }
+    let key = record_key(JOB_TABLE, Handle::Int(job["id"].as_i64().unwrap()));
+    let value = encode_row(&[(JOB_META_COLUMN, Value::Binary(job.to_string().as_bytes()))]);
+    RawChange::new(commit_ts, Ts(commit_ts.0 - 3), key, value, Vec::new())
 }

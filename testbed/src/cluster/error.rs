@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use tiderace_common::Ts;
-use tiderace_tikv::proto::kvrpcpb::KeyError;
+use tiderace_tikv::unstable::proto::kvrpcpb::KeyError;
 
 /// The result of an operation on a cluster.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -15,6 +15,9 @@ pub enum Error {
     /// A setting that must be positive is not.
     #[error("the cluster option {0} must not be zero")]
     ZeroOption(&'static str),
+    /// A setting is past its limit, which follows its name.
+    #[error("the cluster option {0} must be at most {1}")]
+    LargeOption(&'static str, &'static str),
     /// A port could not be opened.
     #[error("cannot listen on {addr}")]
     Listen {

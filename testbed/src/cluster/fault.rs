@@ -1,6 +1,6 @@
 //! The errors that can be injected into a region.
 
-use tiderace_tikv::proto::{cdcpb, errorpb};
+use tiderace_tikv::unstable::proto::{cdcpb, errorpb};
 
 use super::regions::RegionInfo;
 

@@ -63,7 +63,18 @@ impl ClusterOptions {
             ("scan_limit", self.scan_limit == 0),
             ("chaos_tick", self.chaos_tick.is_zero()),
         ];
-        zeros.into_iter().find(|(_, zero)| *zero).map_or(Ok(()), |(name, _)| Err(Error::ZeroOption(name)))
+        if let Some((name, _)) = zeros.into_iter().find(|(_, zero)| *zero) {
+            return Err(Error::ZeroOption(name));
+        }
+        let day = Duration::from_hours(24);
+        let limits = [
+            ("stores", "256", self.stores > 256),
+            ("pd_members", "256", self.pd_members > 256),
+            ("resolved_ts_interval", "a day", self.resolved_ts_interval > day),
+            ("chaos_tick", "a day", self.chaos_tick > day),
+        ];
+        let excess = limits.into_iter().find(|(.., is_past)| *is_past);
+        excess.map_or(Ok(()), |(name, limit, _)| Err(Error::LargeOption(name, limit)))
     }
 }
 

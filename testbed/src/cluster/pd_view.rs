@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use tiderace_common::KeyRange;
-use tiderace_tikv::proto::{metapb, pdpb};
+use tiderace_tikv::unstable::proto::{metapb, pdpb};
 
 use super::keys;
 use super::regions::{RegionInfo, Regions};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use tiderace_common::KeyRange;
-use tiderace_tikv::proto::{errorpb, metapb};
+use tiderace_tikv::unstable::proto::{errorpb, metapb};
 
 use super::keys;
 

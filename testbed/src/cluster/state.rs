@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
 
 use tiderace_common::{KeyRange, Ts};
-use tiderace_tikv::proto::cdcpb;
+use tiderace_tikv::unstable::proto::cdcpb;
 
 use super::chaos::Chaos;
 use super::clock::Clock;
@@ -98,7 +98,7 @@ impl State {
     pub(super) fn split(&mut self, key: &[u8]) -> bool {
         let Some([left, right]) = self.regions.split(key) else { return false };
         let current_regions = [left, right].iter().filter_map(|&id| Some(self.regions.get(id)?.meta())).collect();
-        let mismatch = tiderace_tikv::proto::errorpb::EpochNotMatch { current_regions };
+        let mismatch = tiderace_tikv::unstable::proto::errorpb::EpochNotMatch { current_regions };
         self.feed.fail_region(right, &cdcpb::Error { epoch_not_match: Some(mismatch), ..Default::default() });
         self.pd_view.changed(&self.regions, left);
         self.pd_view.changed(&self.regions, right);

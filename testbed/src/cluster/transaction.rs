@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tiderace_common::Ts;
-use tiderace_tikv::proto::kvrpcpb::prewrite_request::PessimisticAction;
-use tiderace_tikv::proto::kvrpcpb::{self, KeyError, Op, PrewriteRequest};
+use tiderace_tikv::unstable::proto::kvrpcpb::prewrite_request::PessimisticAction;
+use tiderace_tikv::unstable::proto::kvrpcpb::{self, KeyError, Op, PrewriteRequest};
 
 use super::mvcc::Mvcc;
 use super::{Error, Result, Shared, clock};

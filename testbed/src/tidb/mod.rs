@@ -1,23 +1,6 @@
 //! TiDB's part of the stand-in: a catalog, DDL jobs and rows, stored in a [`Cluster`] as TiDB stores them.
 //!
 //! It runs no SQL. The caller says what a statement does, and checks constraints if it cares about them.
-//!
-//! ```
-//! use tiderace_testbed::cluster::{Cluster, ClusterOptions};
-//! use tiderace_testbed::tidb::{Column, Ddl, Table, TableName, Tidb, TidbOptions, Transaction};
-//!
-//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let cluster = Cluster::start(ClusterOptions::default()).await?;
-//! let tidb = Tidb::bootstrap(cluster, TidbOptions::default()).await?;
-//! let name = TableName::new("shop", "items");
-//! let table = Table::new(vec![Column::new("id", "int")?]).with_primary_key(&["id"]);
-//! tidb.create_database("shop").await?;
-//! let create = Ddl::CreateTable(name.clone(), table);
-//! let created = tidb.execute("CREATE TABLE items (id INT PRIMARY KEY)", create).await?;
-//! let inserted = tidb.commit(Transaction::default().insert(&name, vec![1.into()])).await?;
-//! assert!(created < inserted);
-//! # Ok(()) }
-//! ```
 
 mod alter;
 mod catalog;

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use prost::Message;
-use tiderace_tikv::proto::cdcpb::change_data_request::Request;
-use tiderace_tikv::proto::cdcpb::event::LogType;
-use tiderace_tikv::proto::cdcpb::{ChangeDataEvent, ChangeDataRequest, ResolvedTs};
+use tiderace_tikv::unstable::proto::cdcpb::change_data_request::Request;
+use tiderace_tikv::unstable::proto::cdcpb::event::LogType;
+use tiderace_tikv::unstable::proto::cdcpb::{ChangeDataEvent, ChangeDataRequest, ResolvedTs};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tonic::{Status, Streaming};

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tiderace_common::job::JOB_TABLE;
 use tiderace_common::{KeyRange, Ts};
-use tiderace_tikv::proto::cdcpb::ChangeDataRequest;
+use tiderace_tikv::unstable::proto::cdcpb::ChangeDataRequest;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 use tonic::{Status, Streaming};

@@ -2,8 +2,8 @@
 //! much as a client spends on reading them.
 
 use prost::encoding::{encode_varint, encoded_len_varint};
-use tiderace_tikv::proto::cdcpb::event::LogType;
-use tiderace_tikv::proto::cdcpb::event::row::OpType;
+use tiderace_tikv::unstable::proto::cdcpb::event::LogType;
+use tiderace_tikv::unstable::proto::cdcpb::event::row::OpType;
 
 const LENGTH_DELIMITED: u8 = 2;
 
@@ -84,7 +84,7 @@ fn put_length(out: &mut Vec<u8>, field: u8, length: usize) {
 #[cfg(test)]
 mod tests {
     use prost::Message;
-    use tiderace_tikv::proto::cdcpb::{ChangeDataEvent, Event, event};
+    use tiderace_tikv::unstable::proto::cdcpb::{ChangeDataEvent, Event, event};
 
     use super::*;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use tiderace_common::ErrorKind;
-use tiderace_testbed::cluster::{Cluster, ClusterOptions, TlsOptions};
+use tiderace_testbed::unstable::cluster::{Cluster, ClusterOptions, TlsOptions};
 use tiderace_tikv::{Options, TikvCluster, Tls};
 use tokio::net::TcpListener;
 
@@ -38,7 +38,7 @@ impl Certificates {
     }
 
     fn client(&self) -> Tls {
-        Tls::new(self.path("ca")).identity(self.path("certificate"), self.path("key"))
+        Tls::new(self.path("ca")).with_identity(self.path("certificate"), self.path("key"))
     }
 
     fn cluster(&self) -> ClusterOptions {
@@ -47,9 +47,8 @@ impl Certificates {
 }
 
 async fn refused(options: Options, kind: ErrorKind, cause: &str) {
-    let mut timeouts = timeouts();
-    timeouts.connect = Duration::from_secs(1);
-    let error = TikvCluster::connect(options.timeouts(timeouts)).await.unwrap_err();
+    let timeouts = timeouts().with_connect(Duration::from_secs(1));
+    let error = TikvCluster::connect(options.with_timeouts(timeouts)).await.unwrap_err();
     assert!(error.kind() == kind && error.to_string().contains(cause), "expected {cause:?}: {error:?}");
 }
 
@@ -63,7 +62,7 @@ async fn mute_server() -> (TcpListener, String) {
 #[tokio::test]
 async fn feed_and_reads_work_over_mutual_tls() {
     let certificates = Certificates::new();
-    let mut rig = Rig::with(certificates.cluster(), |options| options.tls(certificates.client())).await;
+    let mut rig = Rig::with(certificates.cluster(), |options| options.with_tls(certificates.client())).await;
     rig.subscribe([1]).await;
     let ts = rig.commit(puts(1, 0..3, "secret")).await;
     rig.verify().await;
@@ -80,17 +79,17 @@ async fn wrong_tls_settings_are_named() {
     let plain = Cluster::start(cluster_options()).await.unwrap();
     let to = |cluster: &Cluster| Options::new([cluster.pd_url()]);
     let bare = |cluster: &Cluster| Options::new(cluster.pd_url().rsplit("://").take(1));
-    let stray_key = Tls::new(ours.path("ca")).identity(ours.path("certificate"), theirs.path("key"));
+    let stray_key = Tls::new(ours.path("ca")).with_identity(ours.path("certificate"), theirs.path("key"));
     tokio::join!(
         refused(to(&secure), Invalid, "needs a CA certificate"),
-        refused(to(&plain).tls(ours.client()), Invalid, "must be https"),
-        refused(to(&secure).tls(Tls::new(ours.path("missing"))), Invalid, "missing"),
-        refused(to(&secure).tls(Tls::new(ours.path("key"))), Invalid, "holds no CERTIFICATE"),
-        refused(to(&secure).tls(stray_key), Invalid, "certificate or key"),
-        refused(to(&secure).tls(theirs.client()), Unavailable, "invalid peer certificate"),
-        refused(to(&secure).tls(Tls::new(ours.path("ca"))), Unavailable, "client certificate"),
+        refused(to(&plain).with_tls(ours.client()), Invalid, "must be https"),
+        refused(to(&secure).with_tls(Tls::new(ours.path("missing"))), Invalid, "missing"),
+        refused(to(&secure).with_tls(Tls::new(ours.path("key"))), Invalid, "holds no CERTIFICATE"),
+        refused(to(&secure).with_tls(stray_key), Invalid, "certificate or key"),
+        refused(to(&secure).with_tls(theirs.client()), Unavailable, "invalid peer certificate"),
+        refused(to(&secure).with_tls(Tls::new(ours.path("ca"))), Unavailable, "client certificate"),
         refused(bare(&secure), Unavailable, "TLS"),
-        refused(bare(&plain).tls(ours.client()), Unavailable, "TLS"),
+        refused(bare(&plain).with_tls(ours.client()), Unavailable, "TLS"),
     );
 }
 
@@ -107,8 +106,11 @@ async fn unreachable_pd_and_unusable_options_are_named() {
         refused(Options::new([&mute]), ErrorKind::Unavailable, &no_answer),
         refused(Options::new([&closed_url]), ErrorKind::Unavailable, "refused"),
         refused(Options::new([""; 0]), ErrorKind::Invalid, "no PD URL"),
-        refused(Options::new([&mute]).spill_dir(file.path()), ErrorKind::Invalid, "spill directory"),
+        refused(Options::new([&mute]).with_spill_dir(file.path()), ErrorKind::Invalid, "spill directory"),
     );
+    let hasty = Options::new([&mute]).with_timeouts(timeouts().with_silence(Duration::ZERO));
+    let error = TikvCluster::connect(hasty).await.unwrap_err();
+    assert!(error.kind() == ErrorKind::Invalid && error.to_string().contains("silence: 0ns"), "{error}");
 }
 
 #[tokio::test]

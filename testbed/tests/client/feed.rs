@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tiderace_common::{BlockerKind, ErrorKind, KeyRange, Span, Subscription, SubscriptionId, TableId};
-use tiderace_testbed::cluster::{ClusterOptions, Mutation, RegionFault};
+use tiderace_testbed::unstable::cluster::{ClusterOptions, Mutation, RegionFault};
 use tiderace_tikv::{Options, Setback};
 
 use crate::rig::{HOUR, Recorder, Rig, cluster_options, key, puts, span, timeouts, until, value};
@@ -13,7 +13,7 @@ use crate::rig::{HOUR, Recorder, Rig, cluster_options, key, puts, span, timeouts
 fn impatient(options: Options) -> Options {
     let mut timeouts = timeouts();
     (timeouts.silence, timeouts.initial_scan) = (Duration::from_millis(400), Duration::from_millis(400));
-    options.timeouts(timeouts)
+    options.with_timeouts(timeouts)
 }
 
 #[tokio::test]
@@ -174,7 +174,7 @@ async fn silent_region_is_subscribed_again_while_its_neighbours_advance() {
 #[tokio::test]
 async fn scans_are_capped_per_store_and_all_get_their_turn() {
     let one_store = ClusterOptions { stores: 1, ..cluster_options() };
-    let mut rig = Rig::with(one_store, |options| options.scans_per_store(NonZeroUsize::new(3).unwrap())).await;
+    let mut rig = Rig::with(one_store, |options| options.with_scans_per_store(NonZeroUsize::new(3).unwrap())).await;
     rig.cluster.hold_scans(true);
     rig.subscribe(1..=2000).await;
     rig.blocked_by(2000, BlockerKind::Region, "on store 1 to start its scan").await;
@@ -271,7 +271,7 @@ async fn hostile_cluster_loses_nothing() {
         let hostile = ClusterOptions { chaos: Some(seed), chaos_tick: Duration::from_millis(20), ..cluster_options() };
         // The second run spills every row that waits.
         let memory = tiderace_common::MemoryBudget::new(if seed == 0 { 256 << 20 } else { 0 });
-        let mut rig = Rig::with(hostile, |options| impatient(options).memory(memory)).await;
+        let mut rig = Rig::with(hostile, |options| impatient(options).with_memory(memory)).await;
         let from = rig.cluster.now();
         assert!(rig.client.pd().update_service_safe_point("test", HOUR, from).await.unwrap() <= from);
         rig.subscribe_from(from, 1..=4).await;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tiderace_common::{BlockerKind, Ts};
-use tiderace_testbed::cluster::RegionFault;
+use tiderace_testbed::unstable::cluster::RegionFault;
 
 use crate::rig::{HOUR, Rig, cluster_options, key, puts, timeouts, until};
 
@@ -91,10 +91,10 @@ async fn prewrite_under_a_pessimistic_primary_is_rolled_back() {
 
 /// States that only a writer that crashed between two requests leaves behind.
 mod half_written {
-    use tiderace_tikv::proto::kvrpcpb::{Context, Mutation, PrewriteRequest};
-    use tiderace_tikv::proto::pdpb::pd_client::PdClient;
-    use tiderace_tikv::proto::pdpb::{GetRegionByIdRequest, GetStoreRequest, RequestHeader};
-    use tiderace_tikv::proto::tikvpb::tikv_client::TikvClient;
+    use tiderace_tikv::unstable::proto::kvrpcpb::{Context, Mutation, PrewriteRequest};
+    use tiderace_tikv::unstable::proto::pdpb::pd_client::PdClient;
+    use tiderace_tikv::unstable::proto::pdpb::{GetRegionByIdRequest, GetStoreRequest, RequestHeader};
+    use tiderace_tikv::unstable::proto::tikvpb::tikv_client::TikvClient;
     use tonic::transport::Endpoint;
 
     use super::*;
@@ -167,9 +167,8 @@ mod half_written {
 
 #[tokio::test]
 async fn dead_lock_is_resolved_in_a_region_that_never_stays_put_for_long() {
-    let mut timeouts = timeouts();
-    timeouts.stuck_lock = Duration::from_secs(2);
-    let mut rig = Rig::with(cluster_options(), |options| options.timeouts(timeouts)).await;
+    let timeouts = timeouts().with_stuck_lock(Duration::from_secs(2));
+    let mut rig = Rig::with(cluster_options(), |options| options.with_timeouts(timeouts)).await;
     rig.subscribe([1]).await;
     rig.verify().await;
     rig.cluster.begin().with_ttl(Duration::from_millis(1)).prewrite(&puts(1, 0..2, "abandoned")).unwrap();

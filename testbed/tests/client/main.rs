@@ -1,6 +1,6 @@
 //! The product's PD and TiKV clients against the testbed's cluster, over gRPC.
 
-#![allow(clippy::unwrap_used)]
+#![cfg(test)]
 
 mod connect;
 mod feed;
@@ -9,3 +9,4 @@ mod pd;
 mod rig;
 mod snapshot;
 mod spill;
+mod stand_in;

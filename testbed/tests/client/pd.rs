@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tiderace_common::{KeyRange, Ts};
-use tiderace_testbed::cluster::{ClusterOptions, GcSemantics};
+use tiderace_testbed::unstable::cluster::{ClusterOptions, GcSemantics};
 
 use crate::rig::{HOUR, Rig, cluster_options, key, span, timeouts};
 
@@ -30,9 +30,8 @@ async fn callers_that_share_a_request_each_get_a_fresh_timestamp_of_their_own() 
 
 #[tokio::test]
 async fn pd_without_a_leader_is_named_and_found_again() {
-    let mut timeouts = timeouts();
-    timeouts.pd = Duration::from_secs(2);
-    let rig = Rig::with(cluster_options(), |options| options.timeouts(timeouts)).await;
+    let timeouts = timeouts().with_pd(Duration::from_secs(2));
+    let rig = Rig::with(cluster_options(), |options| options.with_timeouts(timeouts)).await;
     rig.cluster.depose_pd_leader();
     let error = rig.client.pd().now().await.unwrap_err();
     assert!(error.is_retryable() && error.to_string().contains("no leader"), "{error}");
@@ -54,9 +53,8 @@ async fn regions_are_paged_and_clipped() {
 
 #[tokio::test]
 async fn hole_is_never_part_of_an_answer() {
-    let mut timeouts = timeouts();
-    timeouts.pd = Duration::from_secs(2);
-    let rig = Rig::with(cluster_options(), |options| options.timeouts(timeouts)).await;
+    let timeouts = timeouts().with_pd(Duration::from_secs(2));
+    let rig = Rig::with(cluster_options(), |options| options.with_timeouts(timeouts)).await;
     rig.cluster.pause_heartbeats();
     rig.cluster.split_at(key(1, 5));
     rig.cluster.heartbeat(key(1, 5));

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tiderace_common::{
     Blocker, BlockerKind, ChangeConsumer, ChangeFeed, Error, RawChange, Span, Subscription, SubscriptionId, TableId, Ts,
 };
-use tiderace_testbed::cluster::{Cluster, ClusterOptions, Mutation};
+use tiderace_testbed::unstable::cluster::{Cluster, ClusterOptions, Mutation};
 use tiderace_tikv::{Options, TikvCluster, Timeouts};
 use tokio::sync::RwLock;
 
@@ -39,9 +39,7 @@ pub(crate) fn cluster_options() -> ClusterOptions {
 
 /// Quick to resolve locks, and so patient with silence that no test passes by subscribing again unless it asks to.
 pub(crate) fn timeouts() -> Timeouts {
-    let mut timeouts = Timeouts::default();
-    (timeouts.stuck_lock, timeouts.silence, timeouts.initial_scan) = (Duration::from_millis(100), HOUR, HOUR);
-    timeouts
+    Timeouts::default().with_stuck_lock(Duration::from_millis(100)).with_silence(HOUR).with_initial_scan(HOUR)
 }
 
 /// Polls until `probe` gives something.
@@ -126,7 +124,7 @@ impl Rig {
 
     pub(crate) async fn with(cluster: ClusterOptions, adjust: impl FnOnce(Options) -> Options) -> Self {
         let cluster = Cluster::start(cluster).await.unwrap();
-        let options = adjust(Options::new([cluster.pd_url()]).timeouts(timeouts()));
+        let options = adjust(Options::new([cluster.pd_url()]).with_timeouts(timeouts()));
         let client = TikvCluster::connect(options).await.unwrap();
         let recorder = Arc::new(Recorder::default());
         let feed = client.change_source().open(recorder.clone());

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tiderace_common::{KeyRange, Ts};
-use tiderace_testbed::cluster::{Mutation, RegionFault};
+use tiderace_testbed::unstable::cluster::{Mutation, RegionFault};
 
 use crate::rig::{HOUR, Rig, cluster_options, key, puts, span, timeouts};
 
@@ -63,9 +63,8 @@ async fn scan_resolves_the_locks_of_crashed_writers() {
 
 #[tokio::test]
 async fn scan_waits_for_a_live_lock_and_names_it_at_the_deadline() {
-    let mut timeouts = timeouts();
-    timeouts.read = Duration::from_secs(2);
-    let rig = Rig::with(cluster_options(), |options| options.timeouts(timeouts)).await;
+    let timeouts = timeouts().with_read(Duration::from_secs(2));
+    let rig = Rig::with(cluster_options(), |options| options.with_timeouts(timeouts)).await;
     let mut live = rig.cluster.begin().with_ttl(HOUR);
     live.prewrite_async(&puts(1, 0..3, "async"), Ts::ZERO).unwrap();
     let ts = rig.cluster.now();

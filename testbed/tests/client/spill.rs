@@ -8,7 +8,7 @@ const LIMIT: usize = 256 << 10;
 
 async fn small_memory(dir: &std::path::Path) -> (Rig, MemoryBudget) {
     let budget = MemoryBudget::new(LIMIT);
-    let mut rig = Rig::with(cluster_options(), |options| options.memory(budget.clone()).spill_dir(dir)).await;
+    let mut rig = Rig::with(cluster_options(), |options| options.with_memory(budget.clone()).with_spill_dir(dir)).await;
     rig.cluster.split_at(key(1, 3000));
     rig.subscribe([1]).await;
     rig.verify().await;

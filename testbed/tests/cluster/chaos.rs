@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tiderace_common::Ts;
-use tiderace_testbed::cluster::{ChaosKind, ClusterOptions, Mutation};
-use tiderace_tikv::proto::cdcpb::ChangeDataRequest;
-use tiderace_tikv::proto::cdcpb::event::row::OpType;
-use tiderace_tikv::proto::cdcpb::event::{LogType, Row};
-use tiderace_tikv::proto::{kvrpcpb as kv, pdpb};
+use tiderace_testbed::unstable::cluster::{ChaosKind, ClusterOptions, Mutation};
+use tiderace_tikv::unstable::proto::cdcpb::ChangeDataRequest;
+use tiderace_tikv::unstable::proto::cdcpb::event::row::OpType;
+use tiderace_tikv::unstable::proto::cdcpb::event::{LogType, Row};
+use tiderace_tikv::unstable::proto::{kvrpcpb as kv, pdpb};
 
 use crate::wire::{Bed, Seen, mc, put, soon, until};
 

@@ -1,9 +1,9 @@
 use std::time::Duration;
 
 use tiderace_common::Ts;
-use tiderace_testbed::cluster::{ClusterOptions, Mutation, RegionFault};
-use tiderace_tikv::proto::cdcpb::ChangeDataRequest;
-use tiderace_tikv::proto::cdcpb::change_data_request::{Deregister, KvApi, Request};
+use tiderace_testbed::unstable::cluster::{ClusterOptions, Mutation, RegionFault};
+use tiderace_tikv::unstable::proto::cdcpb::ChangeDataRequest;
+use tiderace_tikv::unstable::proto::cdcpb::change_data_request::{Deregister, KvApi, Request};
 use tonic::Code;
 
 use crate::wire::{Bed, Feed, Seen, mc, put, until};

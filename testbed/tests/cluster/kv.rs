@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use tiderace_common::{KeyRange, Ts};
-use tiderace_testbed::cluster::{Error, Mutation, RegionFault};
-use tiderace_tikv::proto::kvrpcpb::{self as kv, Action, Op};
+use tiderace_testbed::unstable::cluster::{Error, Mutation, RegionFault};
+use tiderace_tikv::unstable::proto::kvrpcpb::{self as kv, Action, Op};
 
 use crate::wire::{Bed, put};
 

@@ -1,5 +1,5 @@
 //! The cluster's behaviour on the wire, seen through the generated clients.
-#![allow(clippy::unwrap_used)]
+#![cfg(test)]
 
 mod chaos;
 mod feed;

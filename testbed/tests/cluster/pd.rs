@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use tiderace_common::Ts;
-use tiderace_testbed::cluster::{ClusterOptions, GcSemantics, Mutation};
-use tiderace_tikv::proto::pdpb;
+use tiderace_testbed::unstable::cluster::{ClusterOptions, GcSemantics, Mutation};
+use tiderace_tikv::unstable::proto::pdpb;
 use tonic::{Code, Status};
 
 use crate::wire::{Bed, mc, put};

@@ -1,9 +1,9 @@
 use futures::StreamExt;
 use prost::Message;
 use tiderace_common::Ts;
-use tiderace_testbed::cluster::{ClusterOptions, Mutation};
-use tiderace_tikv::proto::cdcpb::ChangeDataRequest;
-use tiderace_tikv::proto::cdcpb::event::LogType;
+use tiderace_testbed::unstable::cluster::{ClusterOptions, Mutation};
+use tiderace_tikv::unstable::proto::cdcpb::ChangeDataRequest;
+use tiderace_tikv::unstable::proto::cdcpb::event::LogType;
 
 use crate::wire::{Bed, mc, put, show, soon, until};
 
@@ -82,7 +82,7 @@ async fn long_scan_is_cut_up_and_paced_by_the_reader() {
     assert!(rows.remove(rows.iter().position(|row| row.key == "live").unwrap()).commit_ts == live.0);
     assert!(rows.is_sorted_by(|a, b| (&a.key, b.commit_ts) < (&b.key, a.commit_ts)));
     let in_first = first.events.iter().map(|event| match &event.event {
-        Some(tiderace_tikv::proto::cdcpb::event::Event::Entries(rows)) => rows.entries.len(),
+        Some(tiderace_tikv::unstable::proto::cdcpb::event::Event::Entries(rows)) => rows.entries.len(),
         other => panic!("{other:?}"),
     });
     assert_eq!(in_first.sum::<usize>() + rows.len(), 5000);

@@ -1,10 +1,10 @@
 use futures::FutureExt;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use tiderace_common::Ts;
-use tiderace_testbed::cluster::{Cluster, ClusterOptions, Error, TlsOptions};
-use tiderace_tikv::proto::cdcpb::change_data_client::ChangeDataClient;
-use tiderace_tikv::proto::pdpb::GetMembersRequest;
-use tiderace_tikv::proto::pdpb::pd_client::PdClient;
+use tiderace_testbed::unstable::cluster::{Cluster, ClusterOptions, Error, TlsOptions};
+use tiderace_tikv::unstable::proto::cdcpb::change_data_client::ChangeDataClient;
+use tiderace_tikv::unstable::proto::pdpb::GetMembersRequest;
+use tiderace_tikv::unstable::proto::pdpb::pd_client::PdClient;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Identity};
 
 use crate::wire::{Bed, Seen, put, soon, until};

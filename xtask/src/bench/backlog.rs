@@ -12,7 +12,8 @@ use super::cdc::written;
 use super::talker::Talker;
 use super::{Bench, WAIT_LIMIT};
 use crate::e2e::mysql::{Mysql, Options, Server};
-use crate::e2e::process::{Process, find_program};
+use crate::e2e::process::Process;
+use crate::e2e::sysbench;
 
 const TRANSACTIONS: u64 = 50_000;
 pub(super) const TABLES: u64 = 4;
@@ -92,10 +93,8 @@ impl Backlog {
 
 /// Runs `oltp_write_only` to its end. `dir` receives the log.
 pub(super) async fn sysbench(source: &Server, table_rows: u64, arguments: &[&str], dir: &Path) -> Result<()> {
-    let mut command = Command::new(find_program("sysbench").context("sysbench is not installed")?);
-    command.args(["oltp_write_only", "--mysql-host=127.0.0.1", "--mysql-user=root", "--rand-type=uniform"]);
-    command.args([format!("--mysql-port={}", source.port()), format!("--tables={TABLES}"), "--threads=4".into()]);
-    command.arg(format!("--table-size={table_rows}")).args(arguments);
+    let mut command = sysbench::command(source.port(), TABLES, table_rows)?;
+    command.arg("--threads=4").args(arguments);
     Process::spawn("sysbench", &mut command, &dir.join("sysbench.log"))?.succeed_within(WAIT_LIMIT).await
 }
 

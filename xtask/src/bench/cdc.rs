@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tempfile::TempDir;
-use tiderace_testbed::trace::Checked;
+use tiderace_testbed::unstable::trace::Checked;
 
 use super::stage::Stage;
 use super::talker::Talker;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use rdkafka::Message;
 use rdkafka::consumer::BaseConsumer;
 use serde_json::{Value, json};
-use tiderace_testbed::trace::{Trace, unix_micros};
+use tiderace_testbed::unstable::trace::{Trace, unix_micros};
 use tokio::task::spawn_blocking;
 
 use super::Bench;

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use tiderace_testbed::trace::Trace;
+use tiderace_testbed::unstable::trace::Trace;
 
 use super::Bench;
 use super::cdc::{Cdc, Output, Setup};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use tiderace_testbed::trace::{Trace, unix_micros};
+use tiderace_testbed::unstable::trace::{Trace, unix_micros};
 
 use super::Bench;
 use super::cdc::{Cdc, Output, Setup};

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use tiderace_testbed::trace::Trace;
+use tiderace_testbed::unstable::trace::Trace;
 
 use super::Bench;
 use super::cdc::{Cdc, Output, Setup};

@@ -25,7 +25,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use serde_json::{Value, json};
-use tiderace_testbed::trace::ROWS_PER_TRANSACTION;
+use tiderace_testbed::unstable::trace::ROWS_PER_TRANSACTION;
 
 use crate::e2e::binaries::Binaries;
 use crate::workspace;
@@ -153,7 +153,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         Some(name) => bench.measure(name).await?.1,
         None => {
             if !bench.args.no_criterion {
-                criterion().await?;
+                workspace::succeed(workspace::cargo().args(["bench", "--workspace"])).await?;
             }
             let mut results = serde_json::Map::new();
             for &name in Name::value_variants() {
@@ -165,13 +165,5 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     if bench.args.json {
         println!("{results}");
     }
-    Ok(())
-}
-
-/// Its report goes to stderr, so that stdout stays one JSON object.
-async fn criterion() -> Result<()> {
-    let mut cargo = workspace::cargo();
-    let status = cargo.args(["bench", "--workspace"]).stdout(std::io::stderr()).kill_on_drop(true).status().await?;
-    ensure!(status.success(), "cargo bench failed ({status})");
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use tiderace_testbed::trace::Trace;
+use tiderace_testbed::unstable::trace::Trace;
 
 use super::cdc::{Cdc, Output, Setup};
 use super::figures::{Series, number, quantile, rates, ratio};

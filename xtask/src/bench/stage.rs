@@ -1,13 +1,13 @@
 //! A testbed that serves one trace to one run after another.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
 use tempfile::TempDir;
-use tiderace_testbed::trace::{Received, Trace};
+use tiderace_testbed::unstable::trace::{Received, Trace};
 
 use super::Bench;
 use super::cdc::Setup;
@@ -15,6 +15,7 @@ use super::talker::Talker;
 
 /// TiKV's default.
 pub(super) const RESOLVED_INTERVAL: Duration = Duration::from_secs(1);
+const ALLOCATOR_OPTIONS: &str = "_RJEM_MALLOC_CONF";
 
 pub(super) struct Stage<'a> {
     pub(super) bench: &'a Bench,
@@ -70,11 +71,7 @@ impl<'a> Stage<'a> {
         let mut command = self.tool("receive");
         // One thread is its cheapest form, since nothing then has to be woken.
         command.args(["--pd", &self.pd_url]).env("TOKIO_WORKER_THREADS", "1");
-        // The options that make the same allocator faster in `cdc`.
-        command.env(
-            "_RJEM_MALLOC_CONF",
-            "thp:always,narenas:1,bin_shards:1-14336:2,lg_extent_max_active_fit:20,oversize_threshold:0",
-        );
+        command.env(ALLOCATOR_OPTIONS, allocator_options_of(&self.bench.binaries.cdc)?);
         let mut client = Talker::spawn("bare", command, self.dir.path())?;
         client.hear("subscribed").await?;
         Ok(client)
@@ -97,6 +94,17 @@ impl<'a> Stage<'a> {
     pub(super) async fn rewind(&mut self) -> Result<()> {
         self.testbed.hear("rewound").await.map(drop)
     }
+}
+
+/// The options that make jemalloc faster in `cdc`, as it reports them. The decay is left out: it costs time, and is
+/// there to hold `cdc` to its budget.
+fn allocator_options_of(cdc: &Path) -> Result<String> {
+    let report = Command::new(cdc).arg("--version").env(ALLOCATOR_OPTIONS, "confirm_conf:true").output()?.stderr;
+    let report = String::from_utf8_lossy(&report);
+    let built_in = report.lines().find_map(|line| line.split_once("global variable malloc_conf): "));
+    let options = built_in.map(|(_, quoted)| quoted.trim_matches('"')).filter(|options| !options.is_empty());
+    let options = options.context("cdc reports no options of jemalloc")?.split(',');
+    Ok(Vec::from_iter(options.filter(|option| !option.starts_with("dirty_decay_ms:"))).join(","))
 }
 
 fn trace_file(dir: &TempDir) -> PathBuf {

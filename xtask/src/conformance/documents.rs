@@ -66,6 +66,7 @@ fn describe_table(info: &TableInfo) -> Result<Json> {
         TableKind::Table => ("table", schema.physical_ids().to_vec()),
         TableKind::View => ("view", info.physical_ids()),
         TableKind::Sequence => ("sequence", info.physical_ids()),
+        other => anyhow::bail!("the vectors have no name for {other:?}"),
     };
     let handle = match layout.handle_kind() {
         HandleKind::Int => "int",

@@ -6,7 +6,7 @@ use tiderace_common::TableId;
 use tiderace_common::codec::RowFormat;
 use tiderace_common::schema::Column;
 use tiderace_common::value::{OwnedValue, Value};
-use tiderace_testbed::encode::{self, Datum, Handle, TimeKind};
+use tiderace_testbed::unstable::encode::{self, Datum, Handle, TimeKind};
 
 use super::Encoded;
 
@@ -53,6 +53,7 @@ impl Cell<'_> {
             Value::Set(_) => Datum::Uint(text.split(',').filter_map(place).map(|bit| 1 << bit).sum()),
             Value::Json(_) => Datum::Json(document(text.parse()?)),
             Value::Vector(_) => Datum::Vector(serde_json::from_str(text)?),
+            other => anyhow::bail!("the testbed cannot encode {other:?}"),
         })
     }
 }

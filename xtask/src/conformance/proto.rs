@@ -23,7 +23,7 @@ struct Container {
 
 pub(super) fn check(table: &str, report: &mut Report) -> Result<()> {
     let upstream: BTreeSet<_> = table.lines().map(columns).collect();
-    for file in FileDescriptorSet::decode(tiderace_tikv::proto::FILE_DESCRIPTOR_SET)?.file {
+    for file in FileDescriptorSet::decode(tiderace_tikv::unstable::proto::FILE_DESCRIPTOR_SET)?.file {
         for container in containers(&file) {
             let outcome = compare(file.package(), &container, &upstream);
             report.record(format_args!("proto {} {}", file.package(), container.name), outcome);

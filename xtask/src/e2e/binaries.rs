@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
 
 use crate::workspace;
 
@@ -31,19 +30,7 @@ impl Binaries {
     pub(crate) async fn build(release: bool) -> Result<Self> {
         let mut cargo = workspace::cargo();
         cargo.args(["build", "--workspace", "--bin=cdc", "--bin=testbed", "--bin=kafka_probe"]);
-        let executable = build(cargo.args(release.then_some("--release"))).await?;
+        let executable = workspace::build_one(cargo.args(release.then_some("--release"))).await?;
         Self::in_dir(executable.parent().context("the executable has no directory")?)
     }
-}
-
-/// Runs a `cargo build`, and returns one of the executables that it made.
-pub(super) async fn build(cargo: &mut tokio::process::Command) -> Result<PathBuf> {
-    #[derive(Deserialize)]
-    struct Message {
-        executable: Option<PathBuf>,
-    }
-
-    let messages = workspace::output(cargo.arg("--message-format=json-render-diagnostics")).await?;
-    let executable = messages.lines().find_map(|line| serde_json::from_str::<Message>(line).ok()?.executable);
-    executable.context("cargo built no executable")
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::process::{Deadline, Process, find_program};
+use crate::workspace;
 
 /// Older servers do not log the rows of foreign key cascades.
 const MYSQL_VERSION: &str = "9.6";
@@ -49,6 +50,18 @@ pub(super) async fn mysqld() -> Result<PathBuf> {
 /// Takes `name=version` from conda-forge. Returns the directory of the programs.
 pub(crate) async fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
     Ok(Cached::pinned(name, packages)?.provide(|prefix| micromamba(prefix, packages)).await?.join("bin"))
+}
+
+/// Builds a program from crates.io, as fast as it can be built. Returns its path.
+pub(crate) async fn cargo(name: &str, version: &str) -> Result<PathBuf> {
+    let steps = |prefix: &Path| {
+        let mut cargo = workspace::cargo().into_std();
+        cargo.args(["install", "--locked", "--debug", name, "--version", version, "--root"]).arg(prefix);
+        // Without a target directory, cargo builds in one that it then removes.
+        cargo.env_remove("CARGO_TARGET_DIR").envs(workspace::THROWAWAY_BUILD);
+        Ok(vec![cargo])
+    };
+    Ok(Cached::named(&format!("{name}-{version}"))?.provide(steps).await?.join("bin").join(name))
 }
 
 /// Unpacks Debian packages, without their dependencies. Returns the directory of the programs.
@@ -113,6 +126,12 @@ pub(crate) async fn python(name: &str, requirements: &[PathBuf]) -> Result<PathB
     Ok(Cached::pinned(name, &[&pins])?.provide(steps).await?.join("bin/python"))
 }
 
+/// Where what outlasts a run is kept. It may not exist yet.
+pub(crate) fn cache_dir() -> Result<PathBuf> {
+    let cache = path_variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
+    Ok(cache.context("there is no cache directory: set XDG_CACHE_HOME")?.join("tiderace"))
+}
+
 /// A command for a program that has to be on PATH.
 pub(crate) fn tool(program: &str) -> Result<Command> {
     find_program(program).map(Command::new).with_context(|| format!("{program} is not on PATH"))
@@ -156,9 +175,7 @@ struct Cached {
 
 impl Cached {
     fn named(name: &str) -> Result<Self> {
-        let cache = path_variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
-        let cache = cache.context("there is no cache directory: set XDG_CACHE_HOME")?;
-        Ok(Self { prefix: cache.join("tiderace").join(name) })
+        Ok(Self { prefix: cache_dir()?.join(name) })
     }
 
     /// Other `pins` lead to another directory.

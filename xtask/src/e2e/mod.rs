@@ -2,6 +2,7 @@
 
 mod api;
 pub(crate) mod binaries;
+mod cases;
 pub(crate) mod cdc;
 pub(crate) mod certificates;
 mod checkpoint;
@@ -25,6 +26,8 @@ mod sink;
 mod snapshot;
 mod sql;
 mod storage;
+pub(crate) mod sysbench;
+mod tables;
 mod verify;
 
 use std::num::NonZeroUsize;

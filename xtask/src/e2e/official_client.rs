@@ -9,13 +9,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use tempfile::TempDir;
 use tiderace_common::{ChangeConsumer, Error, RawChange, Span, Subscription, SubscriptionId, TableId, Ts};
-use tiderace_testbed::cluster::{Cluster, ClusterOptions};
+use tiderace_testbed::unstable::cluster::{Cluster, ClusterOptions};
 use tiderace_tikv::{Options, TikvCluster, Timeouts};
 
-use super::process::{Deadline, Process};
-use super::{Args, binaries};
+use super::Args;
+use super::process::{Deadline, stdout_of};
 use crate::report::Report;
 use crate::workspace;
 
@@ -45,20 +44,18 @@ async fn check() -> Result<()> {
     // The puller leaves the locks alone, so it reaches the end only if the client has resolved them.
     let mut timeouts = Timeouts::default();
     timeouts.stuck_lock = 10 * LIMIT;
-    let client = TikvCluster::connect(Options::new([cluster.pd_url()]).timeouts(timeouts)).await?;
+    let client = TikvCluster::connect(Options::new([cluster.pd_url()]).with_timeouts(timeouts)).await?;
     let recorder = Arc::new(Recorder::default());
     let feed = client.change_source().open(recorder.clone());
     feed.subscribe(vec![Subscription::new(SubscriptionId(1), span, cluster.now())]).await?;
     recorder.catch_up(cluster.now()).await?;
 
-    let dir = TempDir::with_prefix("tiderace-e2e-")?;
-    let (stdout, log) = (dir.path().join("stdout"), dir.path().join("log"));
     let mut command = Command::new(program);
     command.args([cluster.pd_url().trim_start_matches("http://"), &hex::encode(prefix)]);
-    Process::spawn_with_stdout("the client", &mut command, &stdout, &log)?.succeed_within(LIMIT).await?;
+    let printed = stdout_of("the client", &mut command, LIMIT).await?;
     recorder.catch_up(cluster.now()).await?;
 
-    let committed: BTreeSet<_> = std::fs::read_to_string(stdout)?.lines().map(str::to_owned).collect();
+    let committed: BTreeSet<_> = printed.lines().map(str::to_owned).collect();
     ensure!(!committed.is_empty(), "the client committed nothing");
     let pulled = &recorder.0.lock().changes;
     if let Some(change) = committed.symmetric_difference(pulled).next() {
@@ -74,7 +71,7 @@ async fn build() -> Result<PathBuf> {
     let mut cargo = workspace::cargo();
     cargo.args(["build", "--locked", "--manifest-path"]).arg(root.join(PROJECT).join("Cargo.toml"));
     cargo.arg("--target-dir").arg(target.join("official-client"));
-    binaries::build(&mut cargo).await.with_context(|| format!("cannot build {PROJECT}"))
+    workspace::build_one(&mut cargo).await.with_context(|| format!("cannot build {PROJECT}"))
 }
 
 #[derive(Default)]

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::{Pid, Signal, kill_process};
+use tempfile::NamedTempFile;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 const TAIL_LINES: usize = 15;
@@ -110,6 +111,13 @@ impl Drop for Process {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+/// Runs `command` to its end, which must be status 0, and returns its stdout.
+pub(crate) async fn stdout_of(name: &str, command: &mut Command, limit: Duration) -> Result<String> {
+    let (stdout, log) = (NamedTempFile::new()?, NamedTempFile::new()?);
+    Process::spawn_with_stdout(name, command, stdout.path(), log.path())?.succeed_within(limit).await?;
+    Ok(fs::read_to_string(stdout)?)
 }
 
 fn append(path: &Path) -> Result<File> {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use reqwest::{Method, StatusCode};
 use rustix::process::Signal;
-use rustls::RootCertStore;
+use rustls::{ClientConfig, RootCertStore};
 use serde_json::Value;
 
 use super::binaries::Binaries;
@@ -187,6 +187,17 @@ impl Node {
     }
 }
 
+/// Trusts no authority. reqwest has no cryptography of its own here, and wants some even for plain HTTP.
+pub(super) fn no_tls() -> Result<ClientConfig> {
+    Ok(tiderace_sink::unstable::tls_client()?.with_root_certificates(RootCertStore::empty()).with_no_client_auth())
+}
+
+pub(super) fn http_client(tls: ClientConfig, request_limit: Duration) -> Result<reqwest::Client> {
+    // A kept connection could lead to an earlier life of the node.
+    let http = reqwest::Client::builder().no_proxy().tls_backend_preconfigured(tls).pool_max_idle_per_host(0);
+    Ok(http.timeout(request_limit).build()?)
+}
+
 /// One node's HTTP API, without TLS.
 #[derive(Clone)]
 pub(crate) struct Api {
@@ -196,11 +207,7 @@ pub(crate) struct Api {
 
 impl Api {
     pub(crate) fn new(address: String) -> Result<Self> {
-        // reqwest has no cryptography of its own here, and wants some even for plain HTTP.
-        let tls = tiderace_sink::tls_client()?.with_root_certificates(RootCertStore::empty()).with_no_client_auth();
-        // A kept connection could lead to an earlier life of the node.
-        let http = reqwest::Client::builder().no_proxy().tls_backend_preconfigured(tls).pool_max_idle_per_host(0);
-        Ok(Self { address, http: http.timeout(REQUEST_LIMIT).build()? })
+        Ok(Self { address, http: http_client(no_tls()?, REQUEST_LIMIT)? })
     }
 
     /// Returns whatever the answer is. `Value::Null` stands for no body.

@@ -112,7 +112,9 @@ impl Control {
                 );
             }
             Stage::Stopped(partial) => *end = Some(Cursor { position: status.flushed, partial: partial.clone() }),
-            Stage::Running => {}
+            stage => {
+                check!("status", *stage == Stage::Running, "{status:?} has a stage that the model lacks");
+            }
         }
         if let Some(last) = last.as_ref() {
             check!("status", !last.stage.is_stopped() && status.supersedes(last), "{status:?} follows {last:?}");

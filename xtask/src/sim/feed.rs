@@ -38,7 +38,7 @@ impl Feed {
             judge: Judge::new(chaos.clone(), history, plan.clone()),
             control: Control::default(),
             ledger: plan.has_ledger.then(Ledger::default),
-            saved: Term { epoch: MaintainerEpoch(0), checkpoint: plan.start },
+            saved: Term::new(MaintainerEpoch(0), plan.start),
             has_ended: false,
         };
         Self { chaos, plan, state: Mutex::new(state), was_cut_off: AtomicBool::new(false) }

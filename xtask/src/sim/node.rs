@@ -40,7 +40,7 @@ async fn live(world: &Arc<World>, store: Arc<ModelStore>) -> Result<()> {
         let (pd, schemas, metadata, transport) = (upstream.clone(), schemas.clone(), feed.clone(), transport.clone());
         running.spawn(async move {
             upstream.reach(feed.plan.start).await;
-            feed.run(Services { pd, schemas, metadata, transport }, broker).await;
+            feed.run(Services::new(pd, schemas, metadata, transport), broker).await;
         });
     }
     tokio::select! {

@@ -22,7 +22,7 @@ impl Streams {
     }
 
     pub(super) fn check_event(&mut self, sent: &StreamEvent, quota: usize) -> Verdict {
-        let StreamEvent { dispatcher: id, epoch, sequence, event } = sent;
+        let StreamEvent { dispatcher: id, epoch, sequence, event, .. } = sent;
         let barrier = match event {
             Event::Ddl(ddl) => Some(ddl.position()),
             Event::Syncpoint(ts) => Some(Position::syncpoint(*ts)),

@@ -70,7 +70,7 @@ impl Feed {
         let dispatchers = self.dispatchers(owner, broker, sink.clone(), transport);
         let progress = watch::Sender::default();
         let maintainer = Maintainer::new(changefeed, term, services, self.plan.options.clone(), progress.clone());
-        self.watch(maintainer.run_beside(sink, |stop| dispatchers.run(stop), stop), &progress).await
+        self.watch(maintainer.run_beside(sink, |stop| dispatchers.run(stop), stop.cancelled()), &progress).await
     }
 
     pub(super) fn dispatchers(

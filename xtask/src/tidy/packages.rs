@@ -1,18 +1,15 @@
 //! Rules about what the crates are called and what they depend on.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result};
-use serde::Deserialize;
+use anyhow::Result;
 
 use crate::workspace;
+use crate::workspace::members::{COMMON, Package};
 
-/// The crates that are usable without any adapter.
-pub(super) const CORE: [&str; 5] = ["common", "schemastore", "eventservice", "dispatcher", "maintainer"];
 /// The only crates that may name several others.
 const WIRING: [&str; 3] = ["cdc", "testbed", "xtask"];
-const COMMON: &str = "tiderace-common";
 
 /// What a crate is, and the words in its name that give it away.
 const HEAVY: [(&str, &[&str]); 3] = [
@@ -21,52 +18,12 @@ const HEAVY: [(&str, &[&str]); 3] = [
     ("a C build", &["cc", "cmake", "bindgen", "autotools", "pkg", "vcpkg"]),
 ];
 
-#[derive(Debug)]
-pub(super) struct Package {
-    name: String,
-    /// Relative to the workspace.
-    folder: PathBuf,
-    /// Of every kind: normal, dev and build, optional or not.
-    dependencies: Vec<String>,
-}
-
-pub(super) async fn load() -> Result<Vec<Package>> {
-    let arguments = ["metadata", "--no-deps", "--format-version=1"];
-    parse(&workspace::output(workspace::cargo().args(arguments)).await?)
-}
-
-fn parse(metadata: &str) -> Result<Vec<Package>> {
-    #[derive(Deserialize)]
-    struct Metadata {
-        workspace_root: PathBuf,
-        packages: Vec<Manifest>,
-    }
-    #[derive(Deserialize)]
-    struct Manifest {
-        name: String,
-        manifest_path: PathBuf,
-        dependencies: Vec<Dependency>,
-    }
-    #[derive(Deserialize)]
-    struct Dependency {
-        name: String,
-    }
-
-    let Metadata { workspace_root, packages } = serde_json::from_str(metadata)?;
-    let package = |Manifest { name, manifest_path, dependencies }| {
-        let folder = manifest_path.strip_prefix(&workspace_root)?.parent().context("no folder")?;
-        let dependencies = dependencies.into_iter().map(|dependency| dependency.name).collect();
-        Ok(Package { name, folder: folder.to_owned(), dependencies })
-    };
-    packages.into_iter().map(package).collect()
-}
-
-/// Every crate built for the core crate in `folder` and its tests, one to a line. `cargo metadata`
+/// Every crate built for a core crate and its tests, one to a line. `cargo metadata`
 /// would add what the features of other members pull in.
-pub(super) async fn dependency_tree(folder: &str) -> Result<String> {
+pub(super) async fn dependency_tree(name: &str) -> Result<String> {
     let mut cargo = workspace::cargo();
     cargo.args(["tree", "--all-features", "--edges=normal,build,dev", "--prefix=none"]);
-    workspace::output(cargo.arg("--package").arg(name_for(Path::new(folder)))).await
+    workspace::output(cargo.args(["--package", name])).await
 }
 
 fn name_for(folder: &Path) -> String {
@@ -88,7 +45,7 @@ pub(super) fn misnamed(packages: &[Package]) -> Vec<String> {
 pub(super) fn layering(packages: &[Package]) -> Vec<String> {
     let is_member = |name: &str| packages.iter().any(|package| package.name == name);
     let mut violations = Vec::new();
-    for Package { name, folder, dependencies } in packages {
+    for Package { name, folder, dependencies, .. } in packages {
         if WIRING.iter().any(|wiring| folder == Path::new(wiring)) {
             continue;
         }
@@ -112,21 +69,17 @@ pub(super) fn heavy(tree: &str) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
-    /// Each member is a name, a folder and a dev-dependency.
+    /// Each member is a name, a folder and a dependency.
     fn workspace(members: &[(&str, &str, &str)]) -> Vec<Package> {
-        let manifest = |(name, folder, dependency): &(&str, &str, &str)| {
-            json!({
-                "name": name,
-                "manifest_path": format!("/w/{folder}/Cargo.toml"),
-                "dependencies": [{"name": dependency, "kind": "dev"}, {"name": "tokio"}],
-            })
+        let package = |&(name, folder, dependency): &(&str, &str, &str)| Package {
+            name: name.to_owned(),
+            folder: folder.into(),
+            dependencies: vec![dependency.to_owned(), "tokio".to_owned()],
+            ..Package::default()
         };
-        let packages: Vec<_> = members.iter().map(manifest).collect();
-        parse(&json!({"workspace_root": "/w", "packages": packages}).to_string()).unwrap()
+        members.iter().map(package).collect()
     }
 
     #[test]

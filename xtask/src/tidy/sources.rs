@@ -17,8 +17,8 @@ const PRIVATE_ROOTS: [&str; 4] = ["home", "root", "Users", "work"];
 const POSTPONEMENTS: [&str; 3] = [concat!("TO", "DO"), concat!("FIX", "ME"), concat!("#[", "ignore")];
 
 pub(super) struct File {
-    path: String,
-    text: String,
+    pub(super) path: String,
+    pub(super) text: String,
 }
 
 pub(super) async fn load(root: &Path) -> Result<Vec<File>> {

@@ -7,13 +7,13 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use tiderace_common::{Error, ErrorKind, Result};
+use tiderace_common::{Error, ErrorKind, Result, Tls};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 use tonic::transport::Channel;
 use tonic::{Code, ConnectError, Request, Status};
 
-use crate::dial::{Target, Tls, cause};
+use crate::dial::{Target, cause, check_tls};
 use crate::proto::etcd::cluster_client::ClusterClient;
 use crate::proto::etcd::kv_client::KvClient;
 use crate::proto::etcd::{Header, MembersRequest, RangeRequest};
@@ -73,7 +73,7 @@ impl Member {
 
 impl Members {
     pub(super) fn new(urls: impl IntoIterator<Item = impl AsRef<str>>, tls: Option<Tls>) -> Result<Self> {
-        tls.iter().try_for_each(Tls::check)?;
+        tls.iter().try_for_each(check_tls)?;
         let seeds = urls.into_iter().map(|url| Target::new(url.as_ref(), tls.as_ref()).map(Member::new));
         let seeds = seeds.collect::<Result<Vec<_>>>().map_err(|error| error.context("etcd"))?;
         let first = seeds.first().cloned().ok_or_else(|| Error::invalid("no etcd URL is given"))?;

@@ -4,19 +4,21 @@ mod members;
 mod wire;
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use tiderace_common::{
-    Condition, Entry, Error, ErrorKind, KeyChange, KeyValueStore, LeaseId, MAX_COMMIT_SIZE, Result, Revision, Write,
+    Condition, Entry, Error, ErrorKind, KeyChange, KeyValueStore, LeaseId, MAX_COMMIT_SIZE, Result, Revision, Tls,
+    Write,
 };
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Status, Streaming};
 
 use self::members::{Members, request};
-use crate::dial::{Tls, cause};
+use crate::dial::cause;
 use crate::proto::etcd::kv_client::KvClient;
 use crate::proto::etcd::lease_client::LeaseClient;
 use crate::proto::etcd::watch_client::WatchClient;
@@ -47,7 +49,8 @@ pub struct Etcd {
 impl Etcd {
     /// Connects to any of `urls`, and learns the other members from it, now and once a minute.
     ///
-    /// A URL without a scheme takes the one that `tls` implies.
+    /// A URL without a scheme takes the one that `tls` implies. The files of `tls` are read again after every failure,
+    /// so they may be replaced while in use. The client runs on the tokio runtime that makes this call.
     pub async fn connect(urls: impl IntoIterator<Item = impl AsRef<str>>, tls: Option<Tls>) -> Result<Self> {
         let members = Arc::new(Members::new(urls, tls)?);
         members.refresh().await?;
@@ -67,6 +70,12 @@ impl Etcd {
             Ok((answer.header, answer))
         };
         Ok(self.members.ask_any(call).await?.1)
+    }
+}
+
+impl fmt::Debug for Etcd {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Etcd").field("cluster_id", &self.cluster_id()).finish_non_exhaustive()
     }
 }
 
@@ -110,8 +119,8 @@ impl KeyValueStore for Etcd {
             return Err(Error::invalid("the commit is too large, or writes a key twice"));
         }
         let txn = TxnRequest {
-            conditions: conditions.into_iter().map(wire::condition).collect(),
-            writes: writes.into_iter().map(wire::write).collect(),
+            conditions: conditions.into_iter().map(wire::condition).collect::<Result<_>>()?,
+            writes: writes.into_iter().map(wire::write).collect::<Result<_>>()?,
         };
         let call = |channel| async {
             let answer = KvClient::new(channel).txn(request(txn.clone())).await?.into_inner();

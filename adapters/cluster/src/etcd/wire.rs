@@ -1,7 +1,7 @@
 //! Keys, conditions and changes in etcd's terms.
 
 use bytes::Bytes;
-use tiderace_common::{Condition, Entry, KeyChange, LeaseId, Revision, Write};
+use tiderace_common::{Condition, Entry, Error, KeyChange, LeaseId, Result, Revision, Write};
 
 use crate::proto::etcd::equality::{Expected, Field};
 use crate::proto::etcd::operation::{Delete, Kind, Put};
@@ -17,16 +17,17 @@ pub(super) fn under(prefix: &str) -> (Bytes, Bytes) {
     }
 }
 
-pub(super) fn condition(condition: Condition) -> Equality {
+pub(super) fn condition(condition: Condition) -> Result<Equality> {
     let (field, expected, (key, end)) = match condition {
         Condition::Created(key, at) => (Field::Created, Expected::Created(at.0), (key.into(), Bytes::new())),
         Condition::Modified(key, at) => (Field::Modified, Expected::Modified(at.0), (key.into(), Bytes::new())),
         Condition::Empty(prefix) => (Field::Created, Expected::Created(0), under(&prefix)),
+        _ => return Err(Error::invalid("etcd's client does not know this kind of condition")),
     };
-    Equality { field: field.into(), key, end, expected: Some(expected) }
+    Ok(Equality { field: field.into(), key, end, expected: Some(expected) })
 }
 
-pub(super) fn write(write: Write) -> Operation {
+pub(super) fn write(write: Write) -> Result<Operation> {
     let kind = match write {
         Write::Put(key, value, lease) => Kind::Put(Put { key: key.into(), value, lease: lease.unwrap_or_default().0 }),
         Write::Delete(key) => Kind::Delete(Delete { key: key.into(), end: Bytes::new() }),
@@ -34,19 +35,17 @@ pub(super) fn write(write: Write) -> Operation {
             let (key, end) = under(&prefix);
             Kind::Delete(Delete { key, end })
         }
+        _ => return Err(Error::invalid("etcd's client does not know this kind of write")),
     };
-    Operation { kind: Some(kind) }
+    Ok(Operation { kind: Some(kind) })
 }
 
 pub(super) fn entry(pair: Pair) -> Entry {
-    Entry {
-        key: String::from_utf8_lossy(&pair.key).into_owned(),
-        // Or an entry that is kept would keep its whole answer.
-        value: Bytes::copy_from_slice(&pair.value),
-        created: Revision(pair.created),
-        modified: Revision(pair.modified),
-        lease: (pair.lease != 0).then_some(LeaseId(pair.lease)),
-    }
+    let key = String::from_utf8_lossy(&pair.key).into_owned();
+    // Or an entry that is kept would keep its whole answer.
+    let value = Bytes::copy_from_slice(&pair.value);
+    let lease = (pair.lease != 0).then_some(LeaseId(pair.lease));
+    Entry::new(key, value, Revision(pair.created), Revision(pair.modified), lease)
 }
 
 pub(super) fn change(event: Event) -> KeyChange {

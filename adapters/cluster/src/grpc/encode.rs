@@ -1,4 +1,4 @@
-//! Control messages as they are sent.
+//! Control messages as they are sent. What has no form on the wire leaves its oneof empty, which receivers refuse.
 
 use std::collections::HashMap;
 
@@ -6,7 +6,7 @@ use bytes::Bytes;
 use prost::Message;
 use tiderace_common::{
     Barrier, ChangefeedId, CopyStatus, CopyTask, Error, KeyRange, Order, Orders, PartialScan, Position, Reports,
-    Result, Scope, Span, Stage, TableId, Ts,
+    Result, Scope, Span, Stage, Status, TableId, Ts,
 };
 
 use super::MAX_ENVELOPE;
@@ -68,7 +68,7 @@ impl Outgoing for Orders {
 
     fn halve(&mut self) -> Option<Self> {
         let half = self.orders.len() / 2;
-        (half > 0).then(|| Self { orders: self.orders.split_off(half), ..*self })
+        (half > 0).then(|| Self::new(self.epoch, self.start_floor, self.checkpoint, self.orders.split_off(half)))
     }
 }
 
@@ -85,7 +85,7 @@ fn order_kind(order: &Order) -> Option<wire::order::Kind> {
         Order::Forget => Kind::Forget(wire::Nothing {}),
         Order::Explain => Kind::Explain(wire::Nothing {}),
         Order::Copy(task) => {
-            let CopyTask { serial, ref span, ts, may_repeat, rate_limit } = **task;
+            let CopyTask { serial, ref span, ts, may_repeat, rate_limit, .. } = **task;
             let (table, KeyRange { start: start_key, end: end_key }) = (span.table().0, span.range());
             Kind::Copy(wire::CopyTask { serial, table, start_key, end_key, ts: ts.0, may_repeat, rate_limit })
         }
@@ -110,13 +110,10 @@ fn start(span: &Span, from: Position, partial: Option<&PartialScan>, replay_unti
 
 impl Outgoing for Reports {
     fn content(&self) -> Content {
-        let Self { node, epoch, statuses, copies, blockers, traffic, received, last_commit, failure } = self;
+        let Self { node, epoch, statuses, copies, blockers, traffic, received, last_commit, failure, .. } = self;
         let mut scopes = Scopes::default();
-        let statuses = statuses.iter().map(|status| wire::Status {
-            dispatcher: status.id.0,
-            flushed: Some(position(status.flushed)),
-            stage: scopes.stage(&status.stage),
-        });
+        let statuses =
+            statuses.iter().map(|status| wire::Status { dispatcher: status.id.0, stage: scopes.stage(status) });
         let statuses = statuses.collect();
         let blockers = blockers.iter().map(|(id, blocker)| wire::Blocker {
             dispatcher: id.0,
@@ -124,9 +121,10 @@ impl Outgoing for Reports {
             what: blocker.what.clone(),
             waited_nanos: blocker.waited.as_nanos().try_into().unwrap_or(u64::MAX),
         });
-        let copies = copies.iter().cloned().map(|CopyStatus { copier, serial, rest, rows, rows_left, is_writing }| {
-            wire::CopyStatus { copier: copier.0, serial, rest, rows, rows_left, is_writing }
-        });
+        let copies =
+            copies.iter().cloned().map(|CopyStatus { copier, serial, rest, rows, rows_left, is_writing, .. }| {
+                wire::CopyStatus { copier: copier.0, serial, rest, rows, rows_left, is_writing }
+            });
         let failure = failure.as_ref().map(|error| {
             let mut message = error.to_string();
             message.truncate(message.floor_char_boundary(MAX_FAILURE));
@@ -153,14 +151,15 @@ impl Outgoing for Reports {
             taken
         }
         let mut half = (self.statuses.len() + self.copies.len() + self.blockers.len() + self.traffic.len()) / 2;
-        (half > 0).then(|| Self {
-            traffic: take(&mut self.traffic, &mut half),
-            blockers: take(&mut self.blockers, &mut half),
-            copies: take(&mut self.copies, &mut half),
-            statuses: take(&mut self.statuses, &mut half),
-            node: self.node.clone(),
-            failure: self.failure.clone(),
-            ..*self
+        (half > 0).then(|| {
+            let mut second = Self::new(self.node.clone(), self.epoch);
+            second.traffic = take(&mut self.traffic, &mut half);
+            second.blockers = take(&mut self.blockers, &mut half);
+            second.copies = take(&mut self.copies, &mut half);
+            second.statuses = take(&mut self.statuses, &mut half);
+            (second.received, second.last_commit) = (self.received, self.last_commit);
+            second.failure.clone_from(&self.failure);
+            second
         })
     }
 }
@@ -175,22 +174,29 @@ struct Scopes<'a> {
 }
 
 impl<'a> Scopes<'a> {
-    fn stage(&mut self, stage: &'a Stage) -> Option<wire::status::Stage> {
+    fn stage(&mut self, status: &'a Status) -> Option<wire::status::Stage> {
         use wire::status::Stage as Wire;
-        match stage {
-            Stage::Running => None,
-            Stage::Waiting(barrier) => Some(Wire::Waiting(self.barrier(barrier))),
-            Stage::Writing(barrier) => Some(Wire::Writing(self.barrier(barrier))),
-            Stage::Stopped(at) => Some(Wire::Stopped(wire::Stopped { partial: at.as_deref().map(partial_scan) })),
-        }
+        let flushed = position(status.flushed);
+        Some(match &status.stage {
+            Stage::Running => Wire::Running(flushed),
+            Stage::Waiting(barrier) => Wire::Waiting(self.barrier(barrier, flushed)),
+            Stage::Writing(barrier) => Wire::Writing(self.barrier(barrier, flushed)),
+            Stage::Stopped(at) => {
+                Wire::Stopped(wire::Stopped { partial: at.as_deref().map(partial_scan), flushed: Some(flushed) })
+            }
+            stage => {
+                tracing::error!(?stage, "this stage has no form on the wire");
+                return None;
+            }
+        })
     }
 
-    fn barrier(&mut self, barrier: &'a Barrier) -> wire::Barrier {
+    fn barrier(&mut self, barrier: &'a Barrier, flushed: wire::Position) -> wire::Barrier {
         let scope = match &barrier.scope {
             Scope::All => None,
             Scope::Tables(tables) => Some(self.index(tables)),
         };
-        wire::Barrier { position: Some(position(barrier.position)), scope }
+        wire::Barrier { position: Some(position(barrier.position)), scope, flushed: Some(flushed) }
     }
 
     fn index(&mut self, tables: &'a [TableId]) -> u32 {
@@ -208,7 +214,7 @@ fn position(position: Position) -> wire::Position {
     wire::Position { ts: position.ts.0, phase: position.phase.number() }
 }
 
-fn partial_scan(PartialScan { after, pass }: &PartialScan) -> wire::PartialScan {
+fn partial_scan(PartialScan { after, pass, .. }: &PartialScan) -> wire::PartialScan {
     wire::PartialScan {
         commit_ts: after.commit_ts.0,
         start_ts: after.start_ts.0,

@@ -4,6 +4,7 @@ mod decode;
 mod encode;
 mod numbering;
 mod peer;
+mod refusal;
 #[cfg(test)]
 mod tests;
 
@@ -12,7 +13,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::RwLock;
-use tiderace_common::{ChangefeedId, Error, NodeId, Orders, Reports, Result, Transport};
+use tiderace_common::{ChangefeedId, Error, NodeId, Orders, Reports, Result, Tls, Transport};
 use tokio::sync::mpsc;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
@@ -21,8 +22,9 @@ use self::decode::Incoming;
 use self::encode::Outgoing;
 pub use self::encode::{orders_size, reports_size};
 use self::peer::Peer;
+use self::refusal::LogPace;
 use crate::LocalTransport;
-use crate::dial::{Target, Tls};
+use crate::dial::{Target, check_tls};
 use crate::proto::control::control_server::{Control, ControlServer};
 use crate::proto::control::{Batch, Receipt};
 
@@ -47,7 +49,7 @@ impl GrpcTransport {
 
     /// The end that belongs to `node`, with no peers yet. Fails if a file of `tls` is unusable.
     pub fn new(node: NodeId, tls: Option<Tls>) -> Result<Self> {
-        tls.iter().try_for_each(Tls::check)?;
+        tls.iter().try_for_each(check_tls)?;
         Ok(Self { local: Arc::new(LocalTransport::new(node)), tls, peers: RwLock::default() })
     }
 
@@ -71,7 +73,8 @@ impl GrpcTransport {
     ///
     /// Whoever serves it ends TLS and decides which clients to admit.
     pub fn service(&self) -> Routes {
-        Routes::new(ControlServer::new(Receiver(self.local.clone())).max_decoding_message_size(MAX_MESSAGE_SIZE))
+        let receiver = Receiver { local: self.local.clone(), refusals: LogPace::default() };
+        Routes::new(ControlServer::new(receiver).max_decoding_message_size(MAX_MESSAGE_SIZE))
     }
 
     fn send(&self, to: &NodeId, changefeed: &ChangefeedId, message: impl Outgoing) -> Result<()> {
@@ -111,28 +114,32 @@ impl Transport for GrpcTransport {
     }
 }
 
-struct Receiver(Arc<LocalTransport>);
+struct Receiver {
+    local: Arc<LocalTransport>,
+    refusals: LogPace,
+}
 
 #[async_trait]
 impl Control for Receiver {
     async fn deliver(&self, request: Request<Batch>) -> Result<Response<Receipt>, Status> {
-        let (Batch { to, envelopes }, node) = (request.into_inner(), self.0.node());
+        let (Batch { to, envelopes }, node) = (request.into_inner(), self.local.node());
         // A restarted process has its predecessor's address, and must not obey what was meant for that one.
         if to != node.as_str() {
             return Err(Status::not_found("another node has this address now"));
         }
-        let mut malformed = 0;
+        let mut refusal = None;
         for envelope in envelopes {
-            // A mailbox that is full or missing loses its own message, and holds up no other changefeed.
+            // A refusal, or a mailbox that is full or missing, loses its own message and holds up no other changefeed.
             match decode::envelope(&envelope) {
-                Some((feed, Incoming::Orders(orders))) => _ = self.0.send_orders(&node, &feed, orders).await,
-                Some((feed, Incoming::Reports(reports))) => _ = self.0.send_reports(&node, &feed, reports).await,
-                None => malformed += 1,
+                Ok((feed, Incoming::Orders(orders))) => _ = self.local.send_orders(&node, &feed, orders).await,
+                Ok((feed, Incoming::Reports(reports))) => _ = self.local.send_reports(&node, &feed, reports).await,
+                Err(why) => refusal = Some(why),
             }
         }
-        match malformed {
-            0 => Ok(Response::new(Receipt {})),
-            _ => Err(Status::invalid_argument(format!("{malformed} messages of the batch are malformed"))),
+        let Some(refusal) = refusal else { return Ok(Response::new(Receipt {})) };
+        if self.refusals.is_due() {
+            tracing::error!(%refusal, "refusing a message from another node");
         }
+        Err(Status::invalid_argument(refusal.to_string()))
     }
 }

@@ -9,9 +9,11 @@ use tiderace_common::{Error, NodeId, Result};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
+use tonic::Code;
 use tonic::transport::Channel;
 
 use super::MAX_ENVELOPE;
+use super::refusal::LogPace;
 use crate::dial::{Target, cause};
 use crate::proto::control::Batch;
 use crate::proto::control::control_client::ControlClient;
@@ -80,7 +82,7 @@ impl Queue {
 
 /// One batch is under way at a time, and the next gathers meanwhile.
 async fn send_forever(node: NodeId, target: Target, outbox: Arc<Outbox>) {
-    let (mut channel, mut pause) = (None, None);
+    let (mut channel, mut pause, refusals) = (None, None, LogPace::default());
     loop {
         let envelopes = outbox.queue.lock().take_batch();
         if envelopes.is_empty() {
@@ -88,8 +90,11 @@ async fn send_forever(node: NodeId, target: Target, outbox: Arc<Outbox>) {
             continue;
         }
         match send(&target, channel.take(), Batch { to: node.to_string(), envelopes }).await {
-            Ok(working) => {
+            Ok((working, refusal)) => {
                 channel = Some(working);
+                if let Some(refusal) = refusal.filter(|_| refusals.is_due()) {
+                    tracing::error!(%node, address = %target.uri, %refusal, "a node refuses a message");
+                }
                 if pause.take().is_some() {
                     tracing::info!(%node, address = %target.uri, "a node can be reached again");
                 }
@@ -107,11 +112,12 @@ async fn send_forever(node: NodeId, target: Target, outbox: Arc<Outbox>) {
     }
 }
 
-/// Gives the channel back if it works.
-async fn send(target: &Target, channel: Option<Channel>, batch: Batch) -> Result<Channel> {
+/// Gives the channel back if it works, with the reason if the node took only some of the batch.
+async fn send(target: &Target, channel: Option<Channel>, batch: Batch) -> Result<(Channel, Option<String>)> {
     let channel = channel.map_or_else(|| target.channel(), Ok)?;
     match timeout(DEADLINE, ControlClient::new(channel.clone()).deliver(batch)).await {
-        Ok(Ok(_)) => Ok(channel),
+        Ok(Ok(_)) => Ok((channel, None)),
+        Ok(Err(status)) if status.code() == Code::InvalidArgument => Ok((channel, Some(status.message().to_owned()))),
         Ok(Err(status)) => Err(Error::unavailable(cause(&status))),
         Err(_) => Err(Error::unavailable(format_args!("no answer within {DEADLINE:?}"))),
     }

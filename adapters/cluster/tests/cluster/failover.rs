@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tiderace_cluster::Etcd;
-use tiderace_cluster::proto::etcd::cluster_server::{Cluster, ClusterServer};
-use tiderace_cluster::proto::etcd::kv_server::{Kv, KvServer};
-use tiderace_cluster::proto::etcd::{
+use tiderace_cluster::unstable::proto::etcd::cluster_server::{Cluster, ClusterServer};
+use tiderace_cluster::unstable::proto::etcd::kv_server::{Kv, KvServer};
+use tiderace_cluster::unstable::proto::etcd::{
     Header, MembersRequest, MembersResponse, Pair, RangeRequest, RangeResponse, TxnRequest, TxnResponse,
     members_response,
 };

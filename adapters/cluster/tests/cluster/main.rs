@@ -1,7 +1,8 @@
-//! The clients against servers in this process. `cargo xtask e2e cluster` has a real etcd.
+//! The data directory, and the clients against servers in this process. `cargo xtask e2e cluster` has a real etcd.
 
 #![cfg(test)]
 
+mod data_dir;
 mod failover;
 mod transport;
 

@@ -3,17 +3,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
-use tiderace_cluster::proto::control::Batch;
-use tiderace_cluster::proto::control::control_client::ControlClient;
-use tiderace_cluster::proto::control::control_server::SERVICE_NAME;
-use tiderace_cluster::{GrpcTransport, MAX_MESSAGE_SIZE, Tls};
+use tiderace_cluster::unstable::proto::control::control_client::ControlClient;
+use tiderace_cluster::unstable::proto::control::control_server::{Control, ControlServer, SERVICE_NAME};
+use tiderace_cluster::unstable::proto::control::{Batch, Receipt};
+use tiderace_cluster::unstable::{GrpcTransport, MAX_MESSAGE_SIZE};
 use tiderace_common::{
-    Blocker, BlockerKind, ChangefeedId, DispatcherId, ErrorKind, MaintainerEpoch, Order, Orders, Reports, Transport, Ts,
+    Blocker, BlockerKind, ChangefeedId, DispatcherId, ErrorKind, MaintainerEpoch, Order, Orders, Reports, Tls,
+    Transport, Ts,
 };
 use tokio::net::TcpListener;
-use tokio::sync::mpsc;
-use tonic::Code;
+use tokio::sync::{mpsc, oneshot};
+use tonic::service::Routes;
 use tonic::transport::{Certificate, Channel, Identity, Server, ServerTlsConfig};
+use tonic::{Code, Request, Response, Status};
 
 use crate::{listen, serve, soon};
 
@@ -26,13 +28,14 @@ fn node(name: &str) -> GrpcTransport {
 }
 
 fn orders(epoch: u64) -> Orders {
-    let (start_floor, orders) = (DispatcherId(1), vec![(DispatcherId(2), Order::Stop)]);
-    Orders { epoch: MaintainerEpoch(epoch), start_floor, checkpoint: Ts(7), orders }
+    Orders::new(MaintainerEpoch(epoch), DispatcherId(1), Ts(7), vec![(DispatcherId(2), Order::Stop)])
 }
 
 fn bulky_reports(megabytes: usize) -> Reports {
     let blocker = (DispatcherId(1), Blocker::new(BlockerKind::Sink, "x".repeat(1 << 20), Duration::ZERO));
-    Reports { blockers: vec![blocker; megabytes], ..Reports::new("a".into(), MaintainerEpoch(1)) }
+    let mut reports = Reports::new("a".into(), MaintainerEpoch(1));
+    reports.blockers = vec![blocker; megabytes];
+    reports
 }
 
 /// Resends, as a maintainer would, until something arrives.
@@ -123,6 +126,47 @@ async fn batch_for_another_node_or_malformed_or_too_large_is_refused() {
     assert_eq!(mailbox.try_recv().unwrap().epoch, MaintainerEpoch(9));
 }
 
+#[tokio::test]
+async fn order_of_a_newer_release_is_refused_by_name_and_the_rest_of_its_batch_arrives() {
+    let (b, (listener, address)) = (node("b"), listen().await);
+    let _server = serve(Server::builder(), listener, b.service());
+    let mut mailbox = b.listen_for_orders(&feed("one"));
+    let mut client = ControlClient::new(Channel::from_shared(format!("http://{address}")).unwrap().connect_lazy());
+    // Orders of epoch 8, with Stop and one whose kind is field 15. Then orders of epoch 9.
+    let newer = Bytes::from_static(b"\x0a\x03one\x12\x0a\x08\x08\x22\x02\x32\x00\x22\x02\x7a\x00");
+    let known = Bytes::from_static(b"\x0a\x03one\x12\x02\x08\x09");
+    let refusal = soon(client.deliver(Batch { to: "b".to_owned(), envelopes: vec![newer, known] })).await.unwrap_err();
+    let says = concat!("an order that release ", env!("CARGO_PKG_VERSION"), " does not know; upgrade");
+    assert!(refusal.code() == Code::InvalidArgument && refusal.message().contains(says), "{refusal}");
+    assert_eq!(mailbox.try_recv().unwrap().epoch, MaintainerEpoch(9));
+    assert!(mailbox.is_empty());
+}
+
+/// Hands over each batch, and refuses it when it is told to.
+struct OlderNode(mpsc::Sender<(Batch, oneshot::Sender<()>)>);
+
+#[async_trait::async_trait]
+impl Control for OlderNode {
+    async fn deliver(&self, request: Request<Batch>) -> Result<Response<Receipt>, Status> {
+        let (refuse, told) = oneshot::channel();
+        self.0.send((request.into_inner(), refuse)).await.unwrap();
+        let _ = told.await;
+        Err(Status::invalid_argument("an order is not known"))
+    }
+}
+
+#[tokio::test]
+async fn refusal_loses_nothing_that_waits_behind_it() {
+    let (a, (listener, address), (sender, mut batches)) = (node("a"), listen().await, mpsc::channel(1));
+    let _server = serve(Server::builder(), listener, Routes::new(ControlServer::new(OlderNode(sender))));
+    a.set_peers([("old".into(), address.to_string())]);
+    a.send_orders(&"old".into(), &feed("one"), orders(1)).await.unwrap();
+    let (_, refuse) = soon(batches.recv()).await.unwrap();
+    a.send_orders(&"old".into(), &feed("two"), orders(1)).await.unwrap();
+    refuse.send(()).unwrap();
+    assert!(soon(batches.recv()).await.unwrap().0.envelopes[0].starts_with(b"\x0a\x03two"));
+}
+
 /// Admits only clients with a certificate. Returns the authority, and a certificate and key that it accepts.
 fn serve_mutual_tls(listener: TcpListener, of: &GrpcTransport) -> (impl Drop + use<>, [String; 3]) {
     let mut params = CertificateParams::default();
@@ -145,7 +189,7 @@ async fn mutual_tls_takes_files_as_they_are_saved_and_replaced() {
             fs::write(file, format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
         }
     };
-    let tls = Tls::new(&files[0]).identity(&files[1], &files[2]);
+    let tls = Tls::new(&files[0]).with_identity(&files[1], &files[2]);
     let missing = GrpcTransport::new("a".into(), Some(tls.clone())).err().unwrap();
     assert!(missing.kind() == ErrorKind::Invalid && missing.to_string().contains("CA certificate"));
 

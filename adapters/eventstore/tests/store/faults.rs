@@ -125,7 +125,7 @@ async fn wait_for_a_full_disk_ends_with_the_reader_or_the_store() {
 
 #[tokio::test(start_paused = true)]
 async fn space_that_is_to_stay_free_counts_as_a_full_disk() {
-    let rig = Rig::with(64 * KIB, |options| options.keep_free(u64::MAX));
+    let rig = Rig::with(64 * KIB, |options| options.with_keep_free(u64::MAX));
     rig.register(1, 1, 0).await;
     let mut delivery = pin!(rig.source.commit(rows(1, 1..=600)));
     assert!(timeout(LONG, &mut delivery).await.is_err());

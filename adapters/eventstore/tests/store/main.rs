@@ -1,10 +1,11 @@
 //! The store through its public interface.
 
-#![allow(clippy::unwrap_used)]
+#![cfg(test)]
 
 mod backlog;
 mod contract;
 mod damaged;
 mod faults;
 mod model;
+mod readers;
 mod rig;

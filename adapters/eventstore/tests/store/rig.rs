@@ -62,12 +62,12 @@ impl Rig {
     }
 
     pub(crate) fn with_disk(memory: usize, disk: u64) -> Self {
-        Self::with(memory, |options| options.disk_limit(disk))
+        Self::with(memory, |options| options.with_disk_limit(disk))
     }
 
     pub(crate) fn with(memory: usize, change: impl FnOnce(Options) -> Options) -> Self {
         let (dir, budget) = (TempDir::new().unwrap(), MemoryBudget::new(memory));
-        let options = change(Options::new(dir.path()).memory(budget.clone()));
+        let options = change(Options::new(dir.path()).with_memory(budget.clone()));
         let tap = Arc::new(Tap::default());
         let store = SegmentStore::open(tap.clone(), options).unwrap();
         let (source, consumer) = (tap.source.clone(), tap.consumer.get().unwrap().clone());
@@ -117,13 +117,8 @@ pub(crate) fn reader(id: u64, table: i64, from: u64) -> Reader {
 /// An insert with a payload of 219 bytes.
 pub(crate) fn row(table: i64, commit_ts: u64, handle: u64) -> RawChange {
     let key = [&Span::whole(TableId(table)).range().start[..], &handle.to_be_bytes()].concat();
-    RawChange {
-        commit_ts: Ts(commit_ts),
-        start_ts: Ts(commit_ts - 1),
-        key: key.into(),
-        value: (commit_ts ^ handle).to_le_bytes().repeat(25).into(),
-        old_value: Bytes::new(),
-    }
+    let value = (commit_ts ^ handle).to_le_bytes().repeat(25);
+    RawChange::new(Ts(commit_ts), Ts(commit_ts - 1), key, value, Bytes::new())
 }
 
 /// One row for each commit ts.

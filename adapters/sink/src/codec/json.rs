@@ -1,7 +1,7 @@
 //! JSON strings and numbers, byte for byte as TiCDC's JSON libraries write them.
 
-use std::fmt::{Display, LowerExp};
-use std::io::Write;
+#[cfg(feature = "kafka")]
+use std::{fmt::Display, fmt::LowerExp, io::Write};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -23,6 +23,7 @@ pub(crate) fn write_integer(number: impl itoa::Integer, out: &mut Vec<u8>) {
 
 /// Appends the shortest number that reads back as `number`, with an exponent of at least two digits if it is below
 /// 1e-6 or from 1e21 on. What is not finite becomes 0, as TiDB prints it.
+#[cfg(feature = "kafka")]
 pub(crate) fn write_float<F: Copy + Display + LowerExp + Into<f64>>(number: F, out: &mut Vec<u8>) {
     if !number.into().is_finite() {
         return out.push(b'0');
@@ -50,11 +51,13 @@ pub(crate) fn write_string(text: &[u8], out: &mut Vec<u8>) {
 }
 
 /// Appends text in quotes, as the open protocol and debezium have it.
+#[cfg(feature = "kafka")]
 pub(crate) fn write_lean_string(text: &[u8], out: &mut Vec<u8>) {
     write_quoted(text, Escapes::Least, out);
 }
 
 /// Appends text in quotes, as Go's standard library has it.
+#[cfg(feature = "kafka")]
 pub(crate) fn write_standard_string(text: &[u8], out: &mut Vec<u8>) {
     write_quoted(text, Escapes::Standard, out);
 }
@@ -123,6 +126,7 @@ fn write_code(letter: char, out: &mut Vec<u8>) {
 }
 
 #[cfg(test)]
+#[cfg(feature = "kafka")]
 mod tests {
     use super::*;
 

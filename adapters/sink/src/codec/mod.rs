@@ -1,46 +1,31 @@
-//! TiCDC's message formats.
-//!
-//! A [`Codec`] renders what the rows of one table version share into a [`RowEncoder`], which then writes each row
-//! into a reused [`Message`]. Compression, size limits and the open protocol's batches are left to the sink.
+//! TiCDC's message formats. Several sinks write canal-json, object storage writes CSV, and the others are Kafka's.
 
-pub mod avro;
-pub mod canal;
+#[cfg(feature = "kafka")]
+pub(crate) mod avro;
+pub(crate) mod canal;
+#[cfg(feature = "kafka")]
 mod config;
-pub mod csv;
+#[cfg(feature = "storage")]
+pub(crate) mod csv;
+#[cfg(feature = "kafka")]
 mod debezium;
 mod json;
-pub mod open;
+#[cfg(feature = "kafka")]
+mod message;
+#[cfg(feature = "kafka")]
+pub(crate) mod open;
+#[cfg(feature = "kafka")]
 mod simple;
 
-use std::sync::Arc;
+use tiderace_common::schema::TableName;
+use tiderace_common::{ActionType, DdlEvent, DdlStatement};
 
-use async_trait::async_trait;
-use tiderace_common::rows::RowChange;
-use tiderace_common::{DdlEvent, DdlStatement, Result, Ts};
-
+#[cfg(feature = "kafka")]
 pub(crate) use self::config::Opener;
+#[cfg(feature = "kafka")]
 pub use self::config::{CodecConfig, Protocol};
-use crate::Selection;
-
-/// A Kafka record. An empty key or value is sent as null.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Message {
-    /// Its key.
-    pub key: Vec<u8>,
-    /// Its value.
-    pub value: Vec<u8>,
-    /// For an encoder's own use, so that it allocates nothing per row.
-    pub(crate) scratch: Vec<u8>,
-}
-
-impl Message {
-    /// Empties it, and keeps its capacity.
-    pub fn clear(&mut self) {
-        self.key.clear();
-        self.value.clear();
-    }
-}
+#[cfg(feature = "kafka")]
+pub use self::message::{Codec, Message, RowEncoder};
 
 /// How much of a row its message holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,51 +39,13 @@ pub enum Form<'a> {
     ClaimCheck(&'a str),
 }
 
-/// One protocol under one changefeed's options.
-///
-/// Every method that writes expects `out` to be empty. `now_ms` is the wall clock that the message shows. A method
-/// that returns false has no message to send.
-#[async_trait]
-pub trait Codec: Send + Sync {
-    /// Checks that the schema registry answers, if there is one.
-    async fn check(&self) -> Result<()> {
-        Ok(())
+/// The action and the table under which TiCDC sends a statement. It splits a job on several tables into jobs on
+/// one, and files a partition exchange under the plain table.
+pub(crate) fn announced<'a>(ddl: &DdlEvent, statement: &'a DdlStatement) -> (ActionType, &'a TableName) {
+    match (ddl.action, &statement.other) {
+        (ActionType::CREATE_TABLES, _) => (ActionType::CREATE_TABLE, &statement.name),
+        (ActionType::RENAME_TABLES, _) => (ActionType::RENAME_TABLE, &statement.name),
+        (ActionType::EXCHANGE_PARTITION, Some(plain)) => (ddl.action, plain),
+        _ => (ddl.action, &statement.name),
     }
-
-    /// Prepares for the rows of `table` that go to `topic`, and registers their schemas.
-    async fn table(&self, table: &Selection, topic: &str) -> Result<Arc<dyn RowEncoder>>;
-
-    /// Writes the message of one of `ddl`'s statements.
-    async fn ddl(&self, ddl: &DdlEvent, statement: &DdlStatement, now_ms: i64, out: &mut Message) -> Result<bool>;
-
-    /// Writes the message that says that everything up to `ts` has been sent.
-    async fn watermark(&self, ts: Ts, now_ms: i64, out: &mut Message) -> Result<bool>;
-
-    /// Whether [`watermark`](Self::watermark) writes any.
-    fn has_watermarks(&self) -> bool;
-}
-
-/// Writes the rows of one table version, in any of its partitions.
-pub trait RowEncoder: Send + Sync {
-    /// Writes the message of `change`. Only canal-json, open-protocol and simple have a form other than the whole.
-    /// The caller adds the table, key and ts to an error.
-    fn row(&self, change: RowChange<'_>, form: Form<'_>, now_ms: i64, out: &mut Message) -> Result<()>;
-
-    /// What the value of every row ends with, which a sink can then send from one place.
-    fn ending(&self) -> Option<Arc<[u8]>> {
-        None
-    }
-
-    /// Like [`row`](Self::row), but stops before the [`ending`](Self::ending).
-    fn row_until_ending(&self, change: RowChange<'_>, form: Form<'_>, now_ms: i64, out: &mut Message) -> Result<()> {
-        self.row(change, form, now_ms, out)
-    }
-
-    /// Writes the message that announces the table's schema, if the protocol has one.
-    fn bootstrap(&self, _now_ms: i64, _out: &mut Message) -> bool {
-        false
-    }
-
-    /// Roughly the bytes that it holds.
-    fn memory_size(&self) -> usize;
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::tz::TimeZone;
 use tiderace_common::schema::TableSchema;
 use tiderace_common::{Atomicity, Error, Result};
 use url::Url;
@@ -33,7 +32,7 @@ pub(crate) struct KafkaConfig {
     pub(super) compression: Compression,
     pub(super) overflow: Overflow,
     pub(super) bootstrap: BootstrapOptions,
-    splits_updates: bool,
+    pub(super) splits_updates: bool,
     deletes_show_only_keys: bool,
 }
 
@@ -110,27 +109,8 @@ impl KafkaConfig {
         Ok(config)
     }
 
-    pub(crate) fn destination(&self) -> String {
-        let brokers: Vec<_> = self.connection.brokers.iter().map(ToString::to_string).collect();
-        format!("kafka://{}/{}", brokers.join(","), self.dispatch.default_topic())
-    }
-
-    pub(crate) fn splits_updates(&self) -> bool {
-        self.splits_updates
-    }
-
-    pub(crate) fn is_exactly_once(&self) -> bool {
+    pub(super) fn is_exactly_once(&self) -> bool {
         self.producing.transaction_timeout.is_some()
-    }
-
-    /// Then a few large rows can take long, and should not hold up the rest.
-    pub(crate) fn stores_claims(&self) -> bool {
-        matches!(self.overflow, Overflow::ClaimCheck { .. })
-    }
-
-    pub(crate) fn check_table(&self, table: &Arc<TableSchema>) -> Result<()> {
-        self.dispatch.partitioner(table, &TimeZone::UTC)?;
-        self.select(table).map(drop)
     }
 
     /// A consumer has to see the columns that identify a row, and those that decide its partition.

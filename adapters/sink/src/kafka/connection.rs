@@ -7,7 +7,7 @@ use tiderace_common::Result;
 use super::client::{Address, Login, Mechanism, Tls};
 use super::invalid;
 use crate::settings::{KafkaSettings, Secret};
-use crate::uri::Params;
+use crate::uri::{self, Params};
 
 const DEFAULT_PORT: u16 = 9092;
 
@@ -26,8 +26,9 @@ pub(super) struct Connection {
 
 impl Connection {
     pub(super) fn parse(brokers: &str, wants_tls: bool, params: &mut Params, file: &KafkaSettings) -> Result<Self> {
-        let brokers = brokers.split(',').map(address).collect::<Option<Vec<_>>>();
-        let mut brokers = brokers.ok_or_else(|| invalid("each broker must be HOST or HOST:PORT"))?;
+        let address =
+            |(host, port): (String, Option<u16>)| Address { host: host.into(), port: port.unwrap_or(DEFAULT_PORT) };
+        let mut brokers: Vec<_> = uri::parse_brokers(brokers)?.into_iter().map(address).collect();
         brokers.sort();
         let is_legal = |id: &str| id.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter));
         let client_id = params.read(
@@ -46,15 +47,6 @@ impl Connection {
             login: sasl(params, file)?,
         })
     }
-}
-
-fn address(text: &str) -> Option<Address> {
-    let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
-        Some((host, port)) => (host, port.parse().ok()?),
-        None => (text, DEFAULT_PORT),
-    };
-    let host = host.trim_start_matches('[').trim_end_matches(']');
-    (!host.is_empty()).then(|| Address { host: host.to_ascii_lowercase().into(), port })
 }
 
 fn tls(is_implied: bool, params: &mut Params, file: &KafkaSettings) -> Result<Option<Tls>> {
@@ -88,19 +80,5 @@ fn sasl(params: &mut Params, file: &KafkaSettings) -> Result<Option<Login>> {
             tracing::warn!("sasl-user and sasl-password have no effect without sasl-mechanism");
             Ok(None)
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn broker_has_a_host_and_perhaps_a_port() {
-        let shown = |text| address(text).map(|address| address.to_string());
-        for (text, expected) in [("K:1", "k:1"), ("k", "k:9092"), ("[::1]:2", "[::1]:2"), ("[::1]", "[::1]:9092")] {
-            assert_eq!(shown(text).as_deref(), Some(expected));
-        }
-        assert_eq!(["", ":1", "k:", "k:65536"].map(shown), [None, None, None, None]);
     }
 }

@@ -5,6 +5,7 @@ mod client;
 mod config;
 mod connection;
 mod dispatch;
+mod kind;
 mod large;
 mod live;
 mod once;
@@ -22,8 +23,7 @@ use tiderace_common::Error;
 pub(crate) use self::config::KafkaConfig;
 pub use self::dispatch::Dispatch;
 pub use self::partition::Partitioner;
-pub(crate) use self::sink::{check, open};
 
 fn invalid(cause: impl std::fmt::Display) -> Error {
-    Error::invalid(format_args!("[CDC:ErrKafkaInvalidConfig] {cause}"))
+    Error::invalid(cause).with_code("ErrKafkaInvalidConfig")
 }

@@ -17,7 +17,6 @@ use super::client::{Cluster, Ending, Producer, Transactions};
 use super::config::KafkaConfig;
 use super::large::ClaimStore;
 use super::live::LiveTopics;
-use super::once::OnceSink;
 use super::outbox::Outbox;
 use super::rows::RowWriter;
 use super::tables::{Table, Tables};
@@ -46,23 +45,6 @@ pub(super) struct KafkaSink {
     is_shared: bool,
     widened: Mutex<Instant>,
     observer: Arc<dyn SinkObserver>,
-}
-
-pub(crate) async fn open(config: &KafkaConfig, context: SinkContext) -> Result<Arc<dyn Sink>> {
-    if let Some(timeout) = config.producing.transaction_timeout {
-        return Ok(Arc::new(Box::pin(OnceSink::open(config, context, timeout)).await?));
-    }
-    let cluster = Cluster::new(&config.connection, &context.changefeed)?;
-    Ok(KafkaSink::open(config, context, cluster, None).await?)
-}
-
-/// Opens all that [`open`] does, and fences nobody.
-pub(crate) async fn check(config: &KafkaConfig, context: SinkContext) -> Result<()> {
-    match config.producing.transaction_timeout {
-        Some(timeout) => Box::pin(OnceSink::check(config, context, timeout)).await?,
-        None => open(config, context).await?.close().await,
-    }
-    Ok(())
 }
 
 /// Ends with the sink.

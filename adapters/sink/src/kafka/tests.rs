@@ -1,19 +1,24 @@
-//! Two nodes of one term against librdkafka's mock brokers.
+//! The contract suite, and two nodes of one term, against librdkafka's mock brokers.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use async_trait::async_trait;
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::DefaultProducerContext;
+use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
 use serde_json::{Value as Json, json};
+use tiderace_common::contract::{Clause, Contract, Durable, SinkHarness};
 use tiderace_common::job::ActionType;
-use tiderace_common::schema::{TableBuilder, TableSchema};
-use tiderace_common::{DdlEvent, DdlStatement, MaintainerEpoch, Scope, Sink, TableId, Ts};
+use tiderace_common::schema::{TableBuilder, TableName, TableSchema};
+use tiderace_common::{DdlEvent, DdlStatement, MaintainerEpoch, Result, Scope, Sink, TableId, Ts};
+use tokio::sync::{mpsc, oneshot};
 
-use crate::fixtures::write;
+use crate::fixtures::{canal_records, open, write};
 use crate::{SinkConfig, SinkContext, SinkObserver};
 
 const LIMIT: Duration = Duration::from_secs(60);
@@ -47,25 +52,94 @@ impl Term {
     }
 
     /// The messages in the table's topic, which have no keys.
-    fn values(&self) -> Vec<Vec<u8>> {
-        let mut config = ClientConfig::new();
-        config.set("bootstrap.servers", self.brokers.bootstrap_servers()).set("group.id", "g");
-        let (consumer, mut partitions) = (config.create::<BaseConsumer>().unwrap(), TopicPartitionList::new());
-        partitions.add_partition_offset("d_t", 0, Offset::Beginning).unwrap();
-        consumer.assign(&partitions).unwrap();
-        let read = |_| consumer.poll(LIMIT).unwrap().unwrap().payload().unwrap().to_vec();
-        (0..consumer.fetch_watermarks("d_t", 0, LIMIT).unwrap().1).map(read).collect()
+    fn values(&self) -> Vec<String> {
+        committed(&self.brokers.bootstrap_servers(), "d_t").into_iter().map(|[_, value]| value).collect()
     }
 
     /// The type of each of those, with a row's values.
     fn messages(&self) -> Vec<String> {
-        let describe = |value: &Vec<u8>| {
-            let message: Json = serde_json::from_slice(value).unwrap();
+        let describe = |value: &String| {
+            let message: Json = serde_json::from_str(value).unwrap();
             let kind = message["type"].as_str().unwrap();
             message.get("data").map_or(kind.to_owned(), |row| format!("{kind} {row}"))
         };
         self.values().iter().map(describe).collect()
     }
+}
+
+/// The keys and values that librdkafka's consumer reads from the topic's one partition.
+pub(super) fn committed(servers: &str, topic: &str) -> Vec<[String; 2]> {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", servers).set("group.id", "g");
+    config.set("isolation.level", "read_committed").set("enable.partition.eof", "true");
+    let consumer: BaseConsumer = config.set("fetch.wait.max.ms", "10").create().unwrap();
+    let mut partitions = TopicPartitionList::new();
+    partitions.add_partition_offset(topic, 0, Offset::Offset(0)).unwrap();
+    consumer.assign(&partitions).unwrap();
+    let text = |bytes: Option<&[u8]>| String::from_utf8(bytes.unwrap_or_default().to_vec()).unwrap();
+    let next = || match consumer.poll(LIMIT).unwrap() {
+        Err(KafkaError::PartitionEOF(_)) => None,
+        message => message.map(|message| [message.key(), message.payload()].map(text)).map(Some).unwrap(),
+    };
+    std::iter::from_fn(next).collect()
+}
+
+/// The mock cannot be shared between threads, so its owner is asked for an outage, and confirms it.
+struct Harness {
+    servers: String,
+    query: &'static str,
+    outages: mpsc::Sender<(bool, oneshot::Sender<()>)>,
+}
+
+#[async_trait]
+impl SinkHarness for Harness {
+    async fn open(&self, epoch: MaintainerEpoch) -> Result<Arc<dyn Sink>> {
+        let uri = format!("kafka://{}/t?protocol=canal-json&enable-tidb-extension=true&{}", self.servers, self.query);
+        open(&uri, &Default::default(), epoch).await
+    }
+
+    async fn durable(&self, table: &TableName) -> Result<Durable> {
+        Ok(Durable::Log(canal_records(committed(&self.servers, "t").into_iter().map(|[_, value]| value), table)))
+    }
+
+    async fn set_outage(&self, is_out: bool) -> Result<()> {
+        let (confirm, confirmed) = oneshot::channel();
+        self.outages.send((is_out, confirm)).await.unwrap();
+        confirmed.await.unwrap();
+        Ok(())
+    }
+}
+
+/// The brokers have the topic `t`, with one partition.
+pub(super) async fn check_contract(
+    contract: Contract,
+    brokers: &MockCluster<'_, DefaultProducerContext>,
+    query: &'static str,
+) {
+    let (outages, mut asked) = mpsc::channel(1);
+    let harness = Harness { servers: brokers.bootstrap_servers(), query, outages };
+    let contract = contract.with_deadline(LIMIT);
+    let serve = async {
+        while let Some((is_out, confirm)) = asked.recv().await {
+            let refusals = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED; 100];
+            match is_out {
+                true => brokers.request_errors(RDKafkaApiKey::Produce, &refusals),
+                false => brokers.clear_request_errors(RDKafkaApiKey::Produce),
+            }
+            confirm.send(()).unwrap();
+        }
+    };
+    tokio::select! {
+        outcome = contract.check_sink(&harness) => drop(outcome.unwrap()),
+        () = serve => panic!("the harness has gone"),
+    }
+}
+
+#[tokio::test]
+async fn keeps_the_contract() {
+    let brokers = MockCluster::new(1).unwrap();
+    brokers.create_topic("t", 1, 1).unwrap();
+    check_contract(Contract::new().with(Clause::Outage), &brokers, "").await;
 }
 
 fn table(version: u64, columns: &[&str]) -> Arc<TableSchema> {

@@ -8,7 +8,7 @@ use tiderace_common::{Atomicity, Error, Result};
 use url::Url;
 
 use crate::SinkSettings;
-use crate::uri::Params;
+use crate::uri::{self, Params};
 
 const UNSET: Option<&str> = None;
 
@@ -34,7 +34,7 @@ pub(crate) struct MysqlConfig {
     pub(super) row_constructors: bool,
     pub(super) has_vector_type: bool,
     pub(super) ledger: bool,
-    pub(crate) dry_run: bool,
+    pub(super) dry_run: bool,
 }
 
 /// Paths of PEM files.
@@ -56,7 +56,7 @@ impl MysqlConfig {
     pub(crate) fn parse(url: &Url, params: &mut Params, settings: &SinkSettings, atomicity: Atomicity) -> Result<Self> {
         let file = &settings.mysql_config;
         if params.text("protocol", settings.protocol.as_ref()).is_some() {
-            return Err(Error::invalid("[CDC:ErrSinkURIInvalid] a MySQL sink takes no protocol"));
+            return Err(uri::invalid("a MySQL sink takes no protocol"));
         }
         let host = url.host_str().filter(|host| !host.is_empty());
         let host = host.ok_or_else(|| Error::invalid("the sink URI names no host"))?;
@@ -100,7 +100,7 @@ impl MysqlConfig {
         })
     }
 
-    pub(crate) fn address(&self) -> String {
+    pub(super) fn address(&self) -> String {
         format!("{}:{}", self.host, self.port)
     }
 }

@@ -100,10 +100,7 @@ fn marked(code: u16, message: &str) -> String {
 
 /// Puts TiCDC's `code` in front, unless the cause is that a later term has begun.
 pub(super) fn coded(code: &str, error: Error) -> Error {
-    match error.kind() {
-        ErrorKind::Fenced => error,
-        kind => Error::new(kind, format_args!("[CDC:{code}] {error}")),
-    }
+    if error.kind() == ErrorKind::Fenced { error } else { error.with_code(code) }
 }
 
 impl From<mysql_async::Error> for Failure {

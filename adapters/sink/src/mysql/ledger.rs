@@ -9,7 +9,8 @@ use rustc_hash::FxHashMap;
 use tiderace_common::{DdlEvent, Error, Phase, Position, Scope, TableId, Ts};
 
 use super::ddl::Note;
-use super::failure::{Attempt, Retry, code};
+use super::failure::{Attempt, code};
+use super::format::{INTENTS, POSITIONS, SYNCPOINTS, create_table, decode_note, encode_note};
 use super::quote;
 use super::session::Session;
 use crate::SinkContext;
@@ -21,24 +22,6 @@ const EVERY_TABLE: TableId = TableId(-1);
 const CHUNK: usize = 1000;
 /// Rows per transaction when the ledger is cleared, since TiDB limits a transaction's size.
 const CLEARED_AT_ONCE: usize = 10_000;
-
-const POSITIONS: (&str, &str) = (
-    "ddl_ts_v1",
-    "ticdc_cluster_id varchar(255), changefeed varchar(255), ddl_ts varchar(18), table_id bigint(21), \
-     finished bool, is_syncpoint bool, \
-     INDEX (ticdc_cluster_id, changefeed, table_id), PRIMARY KEY (ticdc_cluster_id, changefeed, table_id)",
-);
-const INTENTS: (&str, &str) = (
-    "ddl_intent_v1",
-    "ticdc_cluster_id varchar(255), changefeed varchar(255), ddl_ts varchar(20), note text NOT NULL, \
-     PRIMARY KEY (ticdc_cluster_id, changefeed, ddl_ts)",
-);
-const SYNCPOINTS: (&str, &str) = (
-    "syncpoint_v1",
-    "ticdc_cluster_id varchar(255), changefeed varchar(255), primary_ts varchar(18), \
-     secondary_ts varchar(18), created_at timestamp NOT NULL DEFAULT CURRENT_TIMESTAMP, \
-     INDEX (created_at), PRIMARY KEY (changefeed, primary_ts)",
-);
 
 /// What the ledger says about one DDL.
 pub(super) enum Progress {
@@ -137,7 +120,7 @@ impl Ledger {
         }
         let sql = format!("SELECT note FROM tidb_cdc.ddl_intent_v1 WHERE {}", self.at(ddl.commit_ts));
         let note = session.value(sql).await?;
-        Ok(Progress::Begun(note.and_then(|note| serde_json::from_str(&note).ok())))
+        Ok(Progress::Begun(note.map_or(Ok(None), |note| decode_note(&note))?))
     }
 
     /// Records that `ddl` has begun and got as far as `note`, or that it is finished.
@@ -166,7 +149,7 @@ impl Ledger {
     }
 
     fn noting(&self, ts: Ts, note: &Note) -> Attempt<String> {
-        let note = quote::string(&serde_json::to_string(note).map_err(Error::invalid)?);
+        let note = quote::string(&encode_note(note)?);
         Ok(format!("REPLACE INTO tidb_cdc.ddl_intent_v1 VALUES ({},'{ts}',{note})", self.owner))
     }
 
@@ -244,28 +227,6 @@ impl Ledger {
     }
 }
 
-/// Looks first, so that a user who was given the table needs no right to create it.
-pub(super) async fn create_table(session: &mut Session, (name, columns): (&str, &str)) -> Attempt<()> {
-    match session.run(format!("SELECT 1 FROM tidb_cdc.{name} LIMIT 0")).await {
-        Err(failure) if failure.is_missing_object() => {
-            // Changefeed ids that differ only in case are different changefeeds.
-            let table = format!("CREATE TABLE IF NOT EXISTS tidb_cdc.{name} ({columns}) COLLATE utf8mb4_bin");
-            let mut retry = Retry::new();
-            for statement in ["CREATE DATABASE IF NOT EXISTS tidb_cdc", &table] {
-                // Changefeeds that start together on a fresh server can deadlock on its metadata locks.
-                while let Err(failure) = session.run(statement.to_owned()).await {
-                    if failure.code() != Some(code::DEADLOCK) {
-                        return Err(failure);
-                    }
-                    retry.after(failure).await?;
-                }
-            }
-            Ok(())
-        }
-        result => result,
-    }
-}
-
 fn rows_of(ddl: &DdlEvent) -> Vec<TableId> {
     match &ddl.scope {
         Scope::Tables(tables) => tables.iter().chain(&ddl.added).copied().collect(),
@@ -285,4 +246,26 @@ fn read_position(row: &[String]) -> Result<(TableId, Position), Error> {
 
 fn list(tables: &[TableId], item: impl Fn(&TableId) -> String) -> String {
     tables.iter().map(item).collect::<Vec<_>>().join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::mysql::format::tests::sample_rows;
+
+    #[test]
+    fn frozen_rows_are_read() {
+        let read = |row: &str| {
+            let [ts, table, finished, syncpoint] = row.split(',').collect::<Vec<_>>()[..] else { panic!("{row}") };
+            read_position(&[table, ts.trim_matches('\''), finished, syncpoint].map(str::to_owned)).unwrap()
+        };
+        let ts = |last: u64| Ts(470_000_000_000_000_000 + last);
+        let expected = [
+            (EVERY_TABLE, Position::syncpoint(ts(10))),
+            (TableId::TRIGGER, Position::dml(ts(30))),
+            (TableId(101), Position::ddl(ts(20))),
+            (TableId(102), Position::dml(ts(40))),
+        ];
+        assert_eq!(sample_rows(POSITIONS).map(read).collect::<Vec<_>>(), expected);
+    }
 }

@@ -5,6 +5,7 @@ mod ddl;
 mod dml;
 mod failure;
 mod fence;
+mod format;
 mod identity;
 mod ledger;
 mod quote;
@@ -18,8 +19,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use tiderace_common::{DdlEvent, Error, ErrorKind, Position, Result, TableId, Ts};
-use tiderace_common::{RowWrite, Sink, SnapshotTargets};
+use tiderace_common::{DdlEvent, Error, ErrorKind, Position, Result, RowWrite, Sink, SnapshotTargets, TableId, Ts};
 
 pub(crate) use self::config::MysqlConfig;
 use self::ddl::DdlWriter;
@@ -32,6 +32,7 @@ use self::server::Server;
 use self::session::Pool;
 use crate::SinkContext;
 use crate::blackhole::Blackhole;
+use crate::kind::SinkKind;
 
 const CONTROL_SESSIONS: usize = 4;
 /// Past this many DDL events between two checkpoints, the ledger keeps the rows of the tables that the oldest dropped.
@@ -48,7 +49,22 @@ struct MysqlSink {
     dropped: Mutex<BTreeMap<Ts, Vec<TableId>>>,
 }
 
-pub(crate) async fn open(config: &MysqlConfig, context: SinkContext) -> Result<Arc<dyn Sink>> {
+#[async_trait]
+impl SinkKind for MysqlConfig {
+    fn destination(&self) -> String {
+        format!("{}://{}", if self.dry_run { "dry-run" } else { "mysql" }, self.address())
+    }
+
+    async fn open(&self, context: SinkContext) -> Result<Arc<dyn Sink>> {
+        open(self, context).await
+    }
+
+    fn as_mysql(&self) -> Option<&Self> {
+        Some(self)
+    }
+}
+
+async fn open(config: &MysqlConfig, context: SinkContext) -> Result<Arc<dyn Sink>> {
     let address = config.address();
     let refused = |what: &str, error: Error| {
         coded("ErrMySQLConnectionError", error.context(format_args!("cannot {what} {address}")))
@@ -65,6 +81,10 @@ pub(crate) async fn open(config: &MysqlConfig, context: SinkContext) -> Result<A
         return Ok(Arc::new(Blackhole));
     }
     let ledger = Arc::new(Ledger::new(&context, config.ledger));
+    if ledger.is_enabled() {
+        let read = format::refuse_newer(&server, &ledger).await;
+        read.map_err(|failure| refused("use the ledger in tidb_cdc on", failure.into_error()))?;
+    }
     match context.epoch {
         Some(epoch) if ledger.is_enabled() => {
             let fence = Fence::raise(&server, &ledger, context.upstream_id.unwrap_or(0), epoch).await;

@@ -1,4 +1,7 @@
-//! The `[sink]` table of a changefeed's TOML file.
+//! The `[sink]` table of a changefeed's TOML file, with TiCDC's keys.
+//!
+//! Deserialize a [`SinkSettings`], or start from its default and set fields. Nothing is checked until
+//! [`SinkConfig::parse`](crate::SinkConfig::parse). Most sinks need only their URI's parameters.
 
 mod kafka;
 mod mysql;
@@ -180,6 +183,7 @@ impl Secret {
     }
 
     /// The text as a URI that may be shown. One without secrets keeps its spelling.
+    #[doc(hidden)]
     pub fn masked_uri(&self) -> String {
         let masked = crate::uri::mask_uri(&self.0);
         if url::Url::parse(&self.0).is_ok_and(|url| url.as_str() == masked) { self.0.clone() } else { masked }

@@ -1,10 +1,8 @@
 //! The storage sink's parameters.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::SignedDuration;
-use tiderace_common::schema::TableSchema;
 use tiderace_common::{Error, Result};
 use url::Url;
 
@@ -35,15 +33,12 @@ pub(crate) struct StorageConfig {
     pub(super) date_format: Option<&'static str>,
     pub(super) names: DataNames,
     pub(super) expiry: Option<Expiry>,
-    splits_updates: bool,
+    pub(super) splits_updates: bool,
 }
 
 impl StorageConfig {
     pub(crate) fn parse(url: &Url, params: &mut Params, settings: &SinkSettings) -> Result<Self> {
-        Self::read(url, params, settings).map_err(|error| match error.to_string().starts_with("[CDC:") {
-            true => error,
-            false => Error::invalid(format_args!("[CDC:ErrStorageSinkInvalidConfig] {error}")),
-        })
+        Self::read(url, params, settings).map_err(|error| error.or_code("ErrStorageSinkInvalidConfig"))
     }
 
     fn read(url: &Url, params: &mut Params, settings: &SinkSettings) -> Result<Self> {
@@ -101,17 +96,5 @@ impl StorageConfig {
             splits_updates: storage.output_raw_change_event != Some(true),
             format,
         })
-    }
-
-    pub(crate) fn destination(&self) -> String {
-        self.bucket.as_ref().map_or("noop://".to_owned(), BucketConfig::name)
-    }
-
-    pub(crate) fn splits_updates(&self) -> bool {
-        self.splits_updates
-    }
-
-    pub(crate) fn check_table(&self, table: &Arc<TableSchema>) -> Result<()> {
-        self.selectors.select(table).map(drop)
     }
 }

@@ -19,6 +19,7 @@ mod writer;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tiderace_common::schema::TableSchema;
 use tiderace_common::{DdlEvent, Error, Gathering, Position, Result, RowWrite, Sink, SnapshotTargets, TableId, Ts};
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinSet;
@@ -30,12 +31,32 @@ use self::writer::Writer;
 use crate::SinkContext;
 use crate::announce::announce_snapshot;
 use crate::blackhole::Blackhole;
+use crate::kind::SinkKind;
 
-pub(crate) async fn open(config: &StorageConfig, context: SinkContext) -> Result<Arc<dyn Sink>> {
-    Ok(match &config.bucket {
-        Some(bucket) => Arc::new(StorageSink::new(config, bucket.open().await?, &context)),
-        None => Arc::new(Blackhole),
-    })
+#[async_trait]
+impl SinkKind for StorageConfig {
+    fn destination(&self) -> String {
+        self.bucket.as_ref().map_or("noop://".to_owned(), BucketConfig::name)
+    }
+
+    async fn open(&self, context: SinkContext) -> Result<Arc<dyn Sink>> {
+        Ok(match &self.bucket {
+            Some(bucket) => Arc::new(StorageSink::new(self, bucket.open().await?, &context)),
+            None => Arc::new(Blackhole),
+        })
+    }
+
+    fn check_table(&self, table: &Arc<TableSchema>) -> Result<()> {
+        self.selectors.select(table).map(drop)
+    }
+
+    fn splits_updates(&self) -> bool {
+        self.splits_updates
+    }
+
+    fn can_split_tables(&self) -> bool {
+        false
+    }
 }
 
 struct StorageSink {

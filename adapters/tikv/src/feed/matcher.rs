@@ -133,7 +133,7 @@ impl Matcher {
         if Ts(row.commit_ts) > self.from {
             let value = if row.op_type() == OpType::Delete { Bytes::new() } else { row.value };
             let (commit_ts, start_ts) = (Ts(row.commit_ts), Ts(row.start_ts));
-            emit(RawChange { commit_ts, start_ts, key: row.key, value, old_value: row.old_value });
+            emit(RawChange::new(commit_ts, start_ts, row.key, value, row.old_value));
         }
     }
 

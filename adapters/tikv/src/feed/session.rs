@@ -235,7 +235,7 @@ impl Session {
             || error.congested.is_some();
         let removed = if is_over { self.registry.remove(key) } else { self.registry.deregister(key) };
         let Some(registration) = removed else { return };
-        self.shared.setbacks.count((&error).into());
+        self.shared.setbacks.count(Setback::of(&error));
         if let Some(refusal) = lasting_refusal(&error) {
             return self.shared.fail(registration.piece, refusal.context(format!("store {}", self.store))).await;
         }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crate::proto::cdcpb;
 
 /// Why the change feed lost a region or a store. It subscribes again, so a few of each are normal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Setback {
     /// The region's leader has moved.
@@ -36,8 +36,8 @@ const ALL: [Setback; 10] = {
     [NotLeader, EpochNotMatch, RegionNotFound, DuplicateRequest, Busy, Congested, Other, Silent, Unlocated, Stream]
 };
 
-impl From<&cdcpb::Error> for Setback {
-    fn from(error: &cdcpb::Error) -> Self {
+impl Setback {
+    pub(super) fn of(error: &cdcpb::Error) -> Self {
         match error {
             cdcpb::Error { not_leader: Some(_), .. } => Self::NotLeader,
             cdcpb::Error { epoch_not_match: Some(_), .. } => Self::EpochNotMatch,

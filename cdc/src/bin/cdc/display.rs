@@ -4,12 +4,12 @@ use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
-use tiderace::{FeedState, FeedStatus, Run};
+use tiderace::{FeedState, FeedStatus};
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
 
-use crate::log::one_line;
+use crate::log::{may_be_logged, one_line};
 use crate::snapshot::{self, Standing};
 
 const REFRESH: Duration = Duration::from_secs(1);
@@ -36,16 +36,9 @@ impl Display {
             .with_target(false)
             .with_ansi(is_terminal)
             .with_writer(move || LogWriter { lines: writer.clone(), is_terminal });
-        // A dependency's debug output could quote a password or a row.
-        let targets =
-            Targets::new().with_default(level.min(Level::WARN)).with_targets([("tiderace", level), ("cdc", level)]);
-        tracing_subscriber::registry().with(log).with(targets).init();
+        let filter = filter_fn(move |event| may_be_logged(event) && *event.level() <= level).with_max_level_hint(level);
+        tracing_subscriber::registry().with(log).with(filter).init();
         Self { lines }
-    }
-
-    /// Replicates, and shows how it goes.
-    pub(crate) async fn follow(&self, run: Run, stop: impl Future<Output = ()>) -> tiderace::Result<()> {
-        self.show(run.monitor(), run.replicate(stop)).await
     }
 
     /// Shows the statuses until `replicating` ends.

@@ -2,22 +2,37 @@
 
 mod allocator;
 mod cli;
+mod command_line;
+mod completion;
+#[cfg(test)]
+mod deploy_tests;
 mod display;
+mod examples;
+mod flags;
 mod log;
 mod playground;
+mod process;
 mod run;
 mod server;
 mod snapshot;
+mod terminal;
 mod verify;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
-use anyhow::Context;
-use clap::{Parser, Subcommand};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
+use anyhow::anyhow;
+use clap::{CommandFactory, Parser, Subcommand};
+use tiderace::unstable::version::{BUILD_TIME, GIT_HASH, KERNEL_TYPE, RELEASE, UNRECORDED};
+use tracing::Level;
 
 use crate::display::Display;
+use crate::process::{exit_code, until_stopped};
+use crate::terminal::{report, say};
+
+const VERIFY: &str = "verify";
+/// The commands that do not exit with 1 after a wrong command line.
+const USAGE_CODES: &[(&str, u8)] = &[(VERIFY, verify::TROUBLE)];
 
 /// Change data capture for TiDB.
 #[derive(Parser)]
@@ -26,8 +41,9 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     /// The least severe messages to log: error, warn, info, debug or trace [default: info; warn for cli]
-    #[arg(long, global = true, value_parser = tiderace::LogControl::parse_level, value_name = "LEVEL")]
-    log_level: Option<tracing::Level>,
+    #[arg(long, global = true, value_parser = tiderace::unstable::LogControl::parse_level, value_name = "LEVEL")]
+    #[arg(display_order = 900)]
+    log_level: Option<Level>,
 }
 
 #[derive(Subcommand)]
@@ -37,92 +53,51 @@ enum Command {
     /// Replicate a TiDB cluster, resuming from the checkpoint in the data directory.
     Run(Box<run::Args>),
     /// Compare a MySQL or TiDB downstream with the upstream, while writes and the changefeed go on.
+    #[command(name = VERIFY)]
     Verify(Box<verify::Args>),
     /// Run one node of a cluster that keeps its changefeeds in PD.
     Server(Box<server::Args>),
     /// Manage a cluster of servers and its changefeeds.
     Cli(Box<cli::Args>),
+    /// Print a script that has a shell complete commands and flags.
+    Completion(completion::Args),
     /// Print the version, under TiCDC's labels.
     Version,
-    #[command(hide = true)]
-    Redo(cli::Redo),
+    /// Not supported. Takes whatever TiCDC's command would, to say so.
+    #[command(hide = true, disable_help_flag = true)]
+    Redo {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true, id = "arguments")]
+        _arguments: Vec<OsString>,
+    },
 }
 
 fn main() -> ExitCode {
-    let cli = match cli::parse::<Cli>() {
+    let Cli { command, log_level } = match command_line::parse(examples::added_to(Cli::command()), USAGE_CODES) {
         Ok(cli) => cli,
         Err(code) => return code,
     };
-    match cli.command {
+    let display = |default| Display::install(log_level.unwrap_or(default));
+    match command {
         Command::Playground(args) => {
-            replicate(cli.log_level, async |display, stop| playground::run(args, display, stop).await)
+            until_stopped(async |stop| playground::run(args, &display(Level::INFO), stop).await)
         }
-        Command::Run(args) => replicate(cli.log_level, async |display, stop| run::run(*args, display, stop).await),
+        Command::Run(args) => until_stopped(async |stop| run::run(*args, &display(Level::INFO), stop).await),
         Command::Verify(args) => {
-            Display::install(cli.log_level.unwrap_or(tracing::Level::INFO));
+            display(Level::INFO);
             exit_code(verify::TROUBLE.into(), async |stop| verify::run(*args, stop).await)
         }
-        Command::Server(args) => until_stopped(async |stop| server::run(args.options(cli.log_level)?, stop).await),
+        Command::Server(args) => until_stopped(async |stop| server::run(args.options(log_level)?, stop).await),
         Command::Cli(args) => {
-            Display::install(cli.log_level.unwrap_or(tracing::Level::WARN));
-            cli::run(*args)
+            display(Level::WARN);
+            report(cli::run(*args))
         }
-        Command::Version => cli::version(),
-        Command::Redo(_) => cli::redo(),
+        Command::Completion(args) => report(args.print(Cli::command())),
+        Command::Version => report(say(format_args!(
+            "Release Version: {RELEASE}\nGit Commit Hash: {GIT_HASH}\nGit Branch: {UNRECORDED}\n\
+             UTC Build Time: {BUILD_TIME}\nGo Version: {UNRECORDED}\nFailpoint Build: false\nKernel Type: {KERNEL_TYPE}"
+        ))),
+        Command::Redo { .. } => report(Err(anyhow!(
+            "redo logs are not supported: use TiCDC's `cdc redo` for the logs that TiCDC has written"
+        ))),
     }
-}
-
-fn replicate(
-    log_level: Option<tracing::Level>,
-    command: impl AsyncFnOnce(&Display, CancellationToken) -> anyhow::Result<()>,
-) -> ExitCode {
-    let display = Display::install(log_level.unwrap_or(tracing::Level::INFO));
-    until_stopped(async |stop| command(&display, stop).await)
-}
-
-/// Runs a command that goes on until it is done or is asked to stop.
-fn until_stopped(command: impl AsyncFnOnce(CancellationToken) -> anyhow::Result<()>) -> ExitCode {
-    exit_code(ExitCode::FAILURE, async |stop| command(stop).await.map(|()| ExitCode::SUCCESS))
-}
-
-/// Runs such a command, and returns its exit code, or `failure` after an error.
-fn exit_code(failure: ExitCode, command: impl AsyncFnOnce(CancellationToken) -> anyhow::Result<ExitCode>) -> ExitCode {
-    // The stdout sink writes up to 1 MiB at a time, and a pipe of the default size makes it wait for the reader every
-    // 64 KiB. Any other kind of stdout refuses this, and needs none.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::pipe::fcntl_setpipe_size(std::io::stdout(), 1 << 20);
-    let outcome = tokio::runtime::Runtime::new().context("cannot start threads").and_then(|runtime| {
-        let outcome = runtime.block_on(async {
-            let stop = stop_on_signal().context("cannot listen for signals")?;
-            command(stop).await
-        });
-        // A write to a pipe that nobody reads must not keep the process alive.
-        runtime.shutdown_background();
-        outcome
-    });
-    match outcome {
-        Ok(code) => code,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            failure
-        }
-    }
-}
-
-/// The first signal asks for a clean stop. A second ends the process, which loses nothing either.
-fn stop_on_signal() -> std::io::Result<CancellationToken> {
-    let stop = CancellationToken::new();
-    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup(), SignalKind::quit()] {
-        let (mut signals, stop) = (signal(kind)?, stop.clone());
-        tokio::spawn(async move {
-            while signals.recv().await.is_some() {
-                if stop.is_cancelled() {
-                    std::process::exit(128 + kind.as_raw_value());
-                }
-                tracing::info!("stopping");
-                stop.cancel();
-            }
-        });
-    }
-    Ok(stop)
 }

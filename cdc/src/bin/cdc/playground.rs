@@ -1,12 +1,12 @@
 //! `cdc playground`.
 
+use std::future::pending;
 use std::time::Duration;
 
 use anyhow::Context;
-use tiderace::{FeedState, FeedStatus, Sandbox, parse_duration};
-use tiderace_testbed::cluster::{Cluster, ClusterOptions};
-use tiderace_testbed::tidb::{Tidb, TidbOptions};
-use tiderace_testbed::workload::{self, WorkloadOptions};
+use tiderace::unstable::{Sandbox, parse_duration};
+use tiderace::{FeedState, FeedStatus};
+use tiderace_testbed::{Options, Testbed};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -31,21 +31,21 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, display: &Display, stop: CancellationToken) -> anyhow::Result<()> {
-    let options = ClusterOptions { resolved_ts_interval: RESOLVED_TS_INTERVAL, ..ClusterOptions::default() };
-    let tidb = Tidb::bootstrap(Cluster::start(options).await?, TidbOptions::default()).await?;
+    let testbed = Testbed::start(Options::default().with_resolved_ts_interval(RESOLVED_TS_INTERVAL)).await?;
     let data_dir = tempfile::TempDir::with_prefix("tiderace-playground-").context("cannot make a data directory")?;
-    let starting = Sandbox::start(tidb.cluster().pd_url(), args.port, data_dir.path().into(), &args.sink_uri);
+    let starting = Sandbox::start(testbed.pd_url(), args.port, data_dir.path().into(), &args.sink_uri);
     let Some(sandbox) = stop.run_until_cancelled(starting).await.transpose()? else {
         return Ok(());
     };
-    tracing::info!(pd = tidb.cluster().pd_url(), "a small shop trades on a stand-in TiDB cluster");
+    tracing::info!(pd = testbed.pd_url(), "a small shop trades on a stand-in TiDB cluster");
     let until = if args.duration.is_zero() { "until you stop it" } else { "for now; --duration 0s keeps it open" };
     tracing::info!("the console is at {} {until}", sandbox.url());
 
     let statuses = sandbox.monitor();
     let trade = async {
-        trade_for(&tidb, args.duration).await?;
-        let end = tidb.cluster().now();
+        let closing = async { if args.duration.is_zero() { pending().await } else { sleep(args.duration).await } };
+        testbed.run_workload(closing).await?;
+        let end = testbed.now();
         // The console may have paused or removed it.
         let is_behind = |status: &FeedStatus| status.state != FeedState::Stopped && status.checkpoint < end;
         let caught_up = async {
@@ -59,14 +59,4 @@ pub(crate) async fn run(args: Args, display: &Display, stop: CancellationToken) 
     let closing_time = async { traded = stop.run_until_cancelled(trade).await };
     display.show(sandbox.monitor(), sandbox.replicate(closing_time)).await?;
     traded.unwrap_or(Ok(()))
-}
-
-async fn trade_for(tidb: &Tidb, duration: Duration) -> anyhow::Result<()> {
-    let closing = CancellationToken::new();
-    let mut trading = std::pin::pin!(workload::run(tidb, WorkloadOptions::default(), closing.clone()));
-    tokio::select! {
-        outcome = &mut trading => return Ok(outcome?),
-        () = sleep(duration), if !duration.is_zero() => closing.cancel(),
-    }
-    Ok(trading.await?)
 }

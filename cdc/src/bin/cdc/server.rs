@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tiderace::{Server, ServerOptions, parse_time_zone};
+use tiderace::unstable::{Server, ServerOptions, parse_time_zone};
 use tokio_util::sync::CancellationToken;
+
+use crate::flags::{Switch, gc_ttl, memory_budget};
 
 /// A flag overrides the file's key, even if it is empty: TiDB Operator passes `--log-file=`.
 #[derive(clap::Args)]
@@ -31,15 +33,15 @@ pub(crate) struct Args {
     /// Where to log [default: stderr]
     #[arg(long, value_name = "FILE")]
     log_file: Option<String>,
-    /// How long a checkpoint may hold the upstream's GC [default: 86400]
-    #[arg(long, value_name = "SECONDS")]
-    gc_ttl: Option<u64>,
+    /// How long a checkpoint may hold the upstream's GC: seconds, or a duration [default: 24h]
+    #[arg(long, value_parser = gc_ttl, value_name = "DURATION")]
+    gc_ttl: Option<Duration>,
     /// The time zone of TIMESTAMP values in encoded messages [default: System]
     #[arg(long, value_name = "ZONE")]
     tz: Option<String>,
     /// The memory for buffered rows, in MiB [default: memory-limit-percentage of the cgroup's or the machine's]
-    #[arg(long, value_parser = clap::value_parser!(u32).range(16..), value_name = "MIB")]
-    memory_budget: Option<u32>,
+    #[arg(long, value_parser = memory_budget(), value_name = "MIB")]
+    memory_budget: Option<usize>,
     /// The authorities that sign the certificates of PD, TiKV, the nodes and their clients, in PEM.
     #[arg(long, value_name = "FILE")]
     ca: Option<String>,
@@ -53,15 +55,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAMES")]
     cert_allowed_cn: Option<String>,
     /// Accepted for TiCDC's scripts: there is only the new architecture.
-    #[arg(
-        long = "newarch",
-        short = 'x',
-        num_args = 0..=1,
-        require_equals = true,
-        default_missing_value = "true",
-        value_parser = clap::builder::BoolishValueParser::new(),
-        value_name = "BOOL"
-    )]
+    #[arg(long = "newarch", short = 'x', optional_switch())]
     _newarch: Option<bool>,
 }
 
@@ -78,9 +72,9 @@ impl Args {
         set(&mut options.cluster_id, self.cluster_id);
         set(&mut options.data_dir, self.data_dir.map(path));
         set(&mut options.log.file, self.log_file.map(path));
-        set(&mut options.gc_ttl, self.gc_ttl.map(Duration::from_secs));
+        set(&mut options.gc_ttl, self.gc_ttl);
         set(&mut options.time_zone, self.tz.as_deref().map(parse_time_zone).transpose()?);
-        options.memory_budget = self.memory_budget.map(|mib| usize::try_from(u64::from(mib) << 20)).transpose()?;
+        options.memory_budget = self.memory_budget;
         let security = &mut options.security;
         set(&mut security.ca, self.ca.map(path));
         set(&mut security.cert, self.cert.map(path));
@@ -142,5 +136,7 @@ mod tests {
         let from_file = options(&format!("-x --config {}", file.path().display()));
         assert_eq!((from_file.gc_ttl.as_secs(), from_file.log.control.level()), (5, tracing::Level::DEBUG));
         assert_eq!(options("--newarch --gc-ttl 1 --gc-ttl 2").gc_ttl.as_secs(), 2);
+        let sized = options("--gc-ttl 2h --memory-budget 16");
+        assert_eq!((sized.gc_ttl.as_secs(), sized.memory_budget), (7200, Some(16 << 20)));
     }
 }

@@ -5,10 +5,20 @@ use std::time::Duration;
 
 use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
 use serde::Deserialize;
-use tiderace::{ChangefeedConfig, ExistingRows, Snapshot};
+use tiderace::unstable::ExistingRows;
+use tiderace::{ChangefeedConfig, Snapshot};
+
+use crate::flags::Switch;
 
 /// The seconds between two lines about a snapshot, where there is no terminal.
 pub(crate) const LOG_EVERY: u32 = 10;
+
+#[derive(clap::Args)]
+pub(crate) struct InitialSnapshot {
+    /// First copy the rows that the tables hold at the start ts, and create the tables downstream.
+    #[arg(long, optional_switch())]
+    initial_snapshot: Option<bool>,
+}
 
 #[derive(clap::Args)]
 pub(crate) struct SnapshotFlags {
@@ -30,6 +40,12 @@ pub(crate) struct Standing {
     rows: u64,
     percent: u8,
     seconds_left: Option<u64>,
+}
+
+impl InitialSnapshot {
+    pub(crate) fn apply(&self, config: &mut ChangefeedConfig) {
+        self.initial_snapshot.into_iter().for_each(|is_on| config.set_initial_snapshot(is_on));
+    }
 }
 
 impl SnapshotFlags {

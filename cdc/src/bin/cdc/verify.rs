@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use anyhow::Context;
 use jiff::tz::TimeZone;
-use tiderace::{ChangefeedConfig, Tls, Verdict, VerifyOptions, parse_duration, parse_time_zone};
+use tiderace::unstable::{parse_duration, parse_time_zone};
+use tiderace::{ChangefeedConfig, Verdict, VerifyOptions};
 use tokio_util::sync::CancellationToken;
+
+use crate::flags::TlsFlags;
 
 /// The exit code of any error, since 1 means that the sides differ.
 pub(crate) const TROUBLE: u8 = 2;
-const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits with 0 if they are equal, 1 if they differ, and 2 on an error or if it cannot tell.")]
@@ -31,12 +33,12 @@ pub(crate) struct Args {
     repair_sql: Option<PathBuf>,
     /// How long the downstream has to stand still on a difference before it is reported. Keep it above the
     /// changefeed's lag.
-    #[arg(long, default_value = "15s", value_parser = wait, value_name = "DURATION")]
+    #[arg(long, default_value = "15s", value_parser = parse_duration, value_name = "DURATION")]
     wait: Duration,
     /// How long to wait for a downstream that keeps catching up.
-    #[arg(long, default_value = "2m", value_parser = wait, value_name = "DURATION")]
+    #[arg(long, default_value = "2m", value_parser = parse_duration, value_name = "DURATION")]
     max_wait: Duration,
-    /// The rows to aim for in one key range.
+    /// The most rows that one statement reads from a table with a key.
     #[arg(long, default_value_t = 50_000, value_parser = clap::value_parser!(u32).range(1..), value_name = "N")]
     range_rows: u32,
     /// Where keys are sorted that do not fit in memory [default: the system's temporary directory]
@@ -45,15 +47,8 @@ pub(crate) struct Args {
     /// The changefeed's time zone, in which filter expressions see TIMESTAMP values.
     #[arg(long, default_value = "System", value_parser = parse_time_zone, value_name = "ZONE")]
     tz: TimeZone,
-    /// The authorities that sign PD's and TiKV's certificates, in PEM. Switches TLS on.
-    #[arg(long, value_name = "FILE")]
-    ca: Option<PathBuf>,
-    /// The client certificate for PD and TiKV, in PEM.
-    #[arg(long, requires_all = ["ca", "key"], value_name = "FILE")]
-    cert: Option<PathBuf>,
-    /// The client certificate's private key, in PEM.
-    #[arg(long, requires = "cert", value_name = "FILE")]
-    key: Option<PathBuf>,
+    #[command(flatten)]
+    tls: TlsFlags,
 }
 
 pub(crate) async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<ExitCode> {
@@ -61,10 +56,7 @@ pub(crate) async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<E
     if let Some(path) = args.config {
         options.config = ChangefeedConfig::load(&path)?;
     }
-    options.tls = args.ca.map(|ca| match args.cert.zip(args.key) {
-        Some((certificate, key)) => Tls::new(ca).identity(certificate, key),
-        None => Tls::new(ca),
-    });
+    options.tls = args.tls.files();
     (options.wait, options.max_wait, options.time_zone) = (args.wait, args.max_wait, args.tz);
     (options.repair_sql, options.range_rows) = (args.repair_sql, args.range_rows.try_into()?);
     options.temp_dir = args.temp_dir.unwrap_or(options.temp_dir);
@@ -86,9 +78,4 @@ pub(crate) async fn run(args: Args, stop: CancellationToken) -> anyhow::Result<E
         Verdict::Different => ExitCode::FAILURE,
         Verdict::Undecided => TROUBLE.into(),
     })
-}
-
-fn wait(text: &str) -> tiderace::Result<Duration> {
-    let wait = parse_duration(text)?;
-    if wait > LONGEST_WAIT { Err(tiderace::Error::invalid("it must be at most 24h")) } else { Ok(wait) }
 }

@@ -10,7 +10,7 @@ use axum::extract::State;
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tiderace_maintainer::cluster::NodeInfo;
+use tiderace_maintainer::unstable::NodeInfo;
 
 use super::forward::{self, FORWARDED};
 use super::request::{Query, Ready};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 use tiderace_common::{Blocker, BlockerKind, Ts};
 use tiderace_maintainer::Snapshot;
-use tiderace_maintainer::cluster::{RunningError, State};
+use tiderace_maintainer::unstable::{RunningError, State};
 
 /// A checkpoint that moves, but is further behind than this, is catching up.
 const FAR_BEHIND: Duration = Duration::from_secs(60);

@@ -122,12 +122,9 @@ mod tests {
 
     #[test]
     fn tidb_counts_while_its_ttl_is_fresh() {
-        let entry = |key: &str, seconds: u64| Entry {
-            key: format!("{TOPOLOGY}{key}"),
-            value: (seconds * 1_000_000_000).to_string().into(),
-            created: Revision(1),
-            modified: Revision(1),
-            lease: None,
+        let entry = |key: &str, seconds: u64| {
+            let value = (seconds * 1_000_000_000).to_string().into();
+            Entry::new(format!("{TOPOLOGY}{key}"), value, Revision(1), Revision(1), None)
         };
         let tidbs = [("a:4000", 990), ("[::1]:4001", 999), ("stale:4000", 954), ("no-port", 999)];
         let both = |(address, heard)| [entry(&format!("{address}/info"), 0), entry(&format!("{address}/ttl"), heard)];

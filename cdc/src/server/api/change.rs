@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
-use tiderace_common::{ChangefeedId, Error, ErrorKind, Result, Ts};
-use tiderace_maintainer::cluster::{ChangefeedInfo, Record, State};
+use tiderace_common::{ChangefeedId, Error, ErrorKind, KEYSPACE, Result, Ts};
+use tiderace_maintainer::unstable::{ChangefeedInfo, Record, State};
 
-use super::error::{ApiError, Reply, code_of, coded};
+use super::error::{ApiError, Reply, coded};
 use super::read::Info;
-use super::request::{Fields, Id, KEYSPACE, Query, Ready, Version};
+use super::request::{Fields, Id, Query, Ready, Version};
 use super::secrets::unmask_uri;
-use crate::server::Joined;
-use crate::{ChangefeedConfig, version};
+use crate::ChangefeedConfig;
+use crate::server::{Joined, version};
 
 const REFUSED: &str = "ErrChangefeedUpdateRefused";
 
@@ -142,7 +142,7 @@ pub(super) async fn update(version: Version, Id(id): Id, Ready(joined): Ready, f
             }
             checked => checked,
         };
-        checked.map_err(|error| match code_of(&error).as_deref() {
+        checked.map_err(|error| match error.code() {
             Some("ErrTableIneligible") => error,
             _ => coded(REFUSED, error),
         })?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tiderace_common::{ChangefeedId, Error, ErrorKind, Result, SchemaStore, Ts};
 use tokio::time::timeout;
 
-use super::error::{code_of, coded};
+use super::error::coded;
 use crate::ChangefeedConfig;
 use crate::config::Resolved;
 use crate::create::check_tables;
@@ -43,7 +43,7 @@ impl Joined {
             let resolved = self.host.resolve(id, sink_uri, &config, &[])?;
             Ok((config, resolved))
         });
-        admitted.map_err(|error| match code_of(&error).as_deref() {
+        admitted.map_err(|error| match error.code() {
             Some("ErrKafkaInvalidConfig" | "ErrStorageSinkInvalidConfig") => coded("ErrSinkURIInvalid", error),
             Some(_) => error,
             None => coded("ErrInvalidReplicaConfig", error),
@@ -60,7 +60,7 @@ impl Joined {
             Ok(Err(error)) if error.kind() == ErrorKind::Collected => {
                 Err(Error::new(ErrorKind::Collected, coded("ErrStartTsBeforeGC", error)))
             }
-            Ok(Err(error)) if !error.is_retryable() && code_of(&error).is_none() => {
+            Ok(Err(error)) if !error.is_retryable() && error.code().is_none() => {
                 Err(coded("ErrAPIInvalidParam", error))
             }
             Ok(answer) => answer,
@@ -75,7 +75,7 @@ impl Joined {
     pub(super) async fn check_sink(&self, resolved: &Resolved) -> Result<()> {
         let checked = timeout(SINK_TIMEOUT, resolved.sink.check(self.host.sink_context(resolved).await?)).await;
         checked.unwrap_or_else(|_| Err(Error::unavailable("it does not answer"))).map_err(|error| {
-            let is_own = code_of(&error).is_some_and(|code| OWN_SINK_CODES.contains(&code.as_str()));
+            let is_own = error.code().is_some_and(|code| OWN_SINK_CODES.contains(&code));
             let error = error.context(format_args!("sink {}", resolved.sink));
             if is_own { error } else { coded("ErrSinkURIInvalid", error) }
         })

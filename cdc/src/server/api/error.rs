@@ -72,16 +72,9 @@ pub(super) fn coded(code: &str, cause: impl Display) -> Error {
     Error::invalid(format_args!("[CDC:{code}]{cause}"))
 }
 
-/// The first code in the error's text.
-pub(super) fn code_of(error: &Error) -> Option<String> {
-    let text = error.to_string();
-    let (code, _) = text.split_once("[CDC:")?.1.split_once(']')?;
-    code.bytes().all(|byte| byte.is_ascii_alphanumeric()).then(|| code.to_owned())
-}
-
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
-        let code = code_of(&error).unwrap_or_else(|| "ErrInternalServerError".into());
+        let code = error.code().unwrap_or("ErrInternalServerError").to_owned();
         let (tag, text) = (format!("[CDC:{code}]"), error.to_string());
         let message = format!("{tag}{}", text.replacen(&format!("{tag} "), &tag, 1).replacen(&tag, "", 1));
         let is_clients = CLIENT_FAULTS.iter().any(|fault| message.contains(&format!("CDC:{fault}")));

@@ -10,7 +10,7 @@ use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::IntoResponse;
 use tiderace_common::{ChangefeedId, Result};
-use tiderace_maintainer::cluster::NodeInfo;
+use tiderace_maintainer::unstable::NodeInfo;
 use tokio::time::{Instant, sleep};
 
 use super::admit::MAX_BODY_BYTES;

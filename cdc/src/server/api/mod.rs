@@ -34,7 +34,7 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, MethodRouter, on};
 use axum::{Extension, Router};
-use tiderace_cluster::GrpcTransport;
+use tiderace_cluster::unstable::GrpcTransport;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 

@@ -9,7 +9,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 use tiderace_common::NodeId;
-use tiderace_maintainer::cluster::{Liveness, NodeInfo};
+use tiderace_maintainer::unstable::{Liveness, NodeInfo};
 use tokio::time::{sleep, timeout};
 
 use super::error::{ApiError, Reply};

@@ -8,7 +8,7 @@ use axum::extract;
 use axum::http::Request;
 use serde::Serialize;
 use tiderace_common::{ChangefeedId, NodeId, Ts};
-use tiderace_maintainer::cluster::{Liveness, NodeInfo, Record, State};
+use tiderace_maintainer::unstable::{Liveness, NodeInfo, Record, State};
 use tiderace_sink::mask_uri;
 
 use super::activity::{Load, Share, ask};

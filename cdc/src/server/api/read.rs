@@ -11,14 +11,14 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tiderace_common::{ChangefeedId, Ts};
-use tiderace_maintainer::cluster::{Record, RunningError, State};
+use tiderace_maintainer::unstable::{Record, RunningError, State};
 use tiderace_sink::mask_uri;
 
 use super::error::{ApiError, Reply};
 use super::request::{Id, Query, Ready, Version};
 use super::secrets::scrub;
-use crate::server::skips;
-use crate::{ChangefeedConfig, Skip};
+use crate::ChangefeedConfig;
+use crate::server::skips::{self, Skip};
 
 /// Go's zero time, which stands for none.
 const NO_TIME: &str = "0001-01-01T00:00:00Z";

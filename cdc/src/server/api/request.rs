@@ -14,13 +14,12 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
-use tiderace_common::{ChangefeedId, Ts};
+use tiderace_common::{ChangefeedId, KEYSPACE, Ts};
 use tokio::time::timeout;
 
 use super::error::{ApiError, Reply};
 use crate::server::{Joined, Shared};
 
-pub(super) const KEYSPACE: &str = "default";
 /// How long a request waits for a node that is still loading.
 const LOADING_PATIENCE: Duration = Duration::from_secs(10);
 

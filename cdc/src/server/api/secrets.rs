@@ -115,7 +115,7 @@ mod tests {
             r#"{"sink-uri":"mysql://a:hunter2@d"#,
         ] {
             let key = "/tidb/cdc/default/default/changefeed/info/a".to_owned();
-            let entry = Entry { key, value: info.into(), created: Revision(1), modified: Revision(1), lease: None };
+            let entry = Entry::new(key, info.into(), Revision(1), Revision(1), None);
             assert!(!mask_entry(&entry).contains("hunter2"), "{}", mask_entry(&entry));
         }
     }

@@ -2,15 +2,15 @@
 
 use axum::Extension;
 use tiderace_common::{Result, SchemaStore, TableId, Ts};
-use tiderace_maintainer::cluster::{Record, State};
+use tiderace_maintainer::unstable::{Record, State};
 
 use super::auth::User;
 use super::error::{ApiError, Reply};
 use super::read::shown_error;
 use super::request::{Fields, Id, Ready, Version};
 use super::secrets::scrub;
-use crate::server::{Joined, skips};
-use crate::{Skip, SkipKind};
+use crate::server::Joined;
+use crate::server::skips::{self, Skip, SkipKind};
 
 pub(super) async fn skip(Id(id): Id, user: Option<Extension<User>>, Ready(joined): Ready, fields: Fields) -> Reply {
     let kind = fields.text("kind")?.unwrap_or_default().parse::<SkipKind>().map_err(ApiError::invalid)?;

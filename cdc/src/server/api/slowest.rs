@@ -6,7 +6,7 @@ use axum::Extension;
 use serde::Serialize;
 use tiderace_common::schema::TableSchema;
 use tiderace_common::{NodeId, SchemaStore, TableId};
-use tiderace_maintainer::{MaintainerHandle, SpanStatus};
+use tiderace_maintainer::unstable::{MaintainerHandle, SpanStatus};
 use tokio::time::timeout;
 
 use super::error::Reply;

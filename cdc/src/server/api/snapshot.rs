@@ -5,8 +5,7 @@ use axum::http::StatusCode;
 use serde::Serialize;
 use tiderace_common::schema::{TableName, TableSchema};
 use tiderace_common::{NodeId, Result, Ts};
-use tiderace_maintainer::cluster::Record;
-use tiderace_maintainer::definitions;
+use tiderace_maintainer::unstable::{Record, definitions};
 
 use super::error::{ApiError, Reply};
 use super::request::{Fields, Id, Ready, Version};

@@ -7,7 +7,7 @@ use axum::http::StatusCode;
 use axum::{Extension, Json};
 use serde_json::{Value, json};
 use tiderace_common::{NodeId, Result, TableId};
-use tiderace_maintainer::{MaintainerHandle, SpanStatus};
+use tiderace_maintainer::unstable::{MaintainerHandle, SpanStatus};
 use tokio::time::{Instant, sleep};
 
 use super::error::{ApiError, Reply};

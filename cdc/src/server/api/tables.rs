@@ -5,14 +5,14 @@ use std::sync::Arc;
 use axum::Json;
 use serde::Serialize;
 use tiderace_common::{Result, Routes, TableFilter, TableId, Ts};
-use tiderace_maintainer::definitions;
+use tiderace_maintainer::unstable::definitions;
 
 use super::error::Reply;
 use super::request::{Fields, Id, Ready};
 use crate::ChangefeedConfig;
 use crate::create::check_rules;
-use crate::node::Stores;
 use crate::server::Joined;
+use crate::stores::Stores;
 
 #[derive(Serialize)]
 pub(super) struct Tables {

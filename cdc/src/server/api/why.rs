@@ -10,8 +10,7 @@ use axum::http::request::Parts;
 use axum::response::IntoResponse;
 use serde::Serialize;
 use tiderace_common::{ChangefeedId, NodeId, TableId, Ts};
-use tiderace_maintainer::cluster::{Record, RunningError, State};
-use tiderace_maintainer::{MaintainerHandle, SpanStatus};
+use tiderace_maintainer::unstable::{MaintainerHandle, Record, RunningError, SpanStatus, State};
 use tokio::time::timeout;
 
 use super::advice::Verdict;

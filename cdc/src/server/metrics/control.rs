@@ -2,7 +2,7 @@
 
 use tiderace_common::{ChangefeedId, Ts};
 use tiderace_maintainer::Progress;
-use tiderace_maintainer::cluster::{Record, SafePoints, State};
+use tiderace_maintainer::unstable::{Record, SafePoints, State};
 use tiderace_sink::mask_uri;
 
 use super::page::{Labels, Page};
@@ -98,14 +98,15 @@ mod tests {
     use std::sync::Arc;
 
     use serde_json::json;
-    use tiderace_common::mock::{FakeKeyValue, FakePd};
-    use tiderace_maintainer::cluster::{ChangefeedInfo, Directory};
+    use tiderace_common::MemoryKeyValue;
+    use tiderace_common::mock::FakePd;
+    use tiderace_maintainer::unstable::{ChangefeedInfo, Directory};
 
     use super::*;
 
     async fn samples(state: State, message: &str) -> Vec<String> {
         let (id, mut info) = ("feed".parse().unwrap(), ChangefeedInfo::default());
-        let directory = Directory::new(Arc::new(FakeKeyValue::default()), Arc::new(FakePd::default()), "default", 1);
+        let directory = Directory::new(Arc::new(MemoryKeyValue::default()), Arc::new(FakePd::default()), "default", 1);
         info.start_ts = Ts::from_parts(1_000, 7);
         directory.create(&id, info, async { Ok(()) }).await.unwrap();
         let mut record = directory.changefeed(&id).await.unwrap();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tiderace_common::Ts;
-use tiderace_eventservice::{Front, Load};
+use tiderace_eventservice::unstable::{Front, Load};
 use tiderace_eventstore::SegmentStore;
 use tiderace_tikv::Setback;
 

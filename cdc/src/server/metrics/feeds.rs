@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tiderace_common::{ChangefeedId, Result, Sink, Ts};
-use tiderace_dispatcher::{DispatcherManager, DispatcherMonitor};
-use tiderace_maintainer::cluster::State;
+use tiderace_dispatcher::DispatcherManager;
+use tiderace_dispatcher::unstable::DispatcherMonitor;
+use tiderace_maintainer::unstable::State;
 use tiderace_sink::{SinkConfig, SinkContext};
 use tokio::time::sleep;
 

@@ -18,7 +18,7 @@ use std::time::Duration;
 use tiderace_common::{ChangefeedId, Ts};
 use tiderace_eventservice::EventBroker;
 use tiderace_eventstore::SegmentStore;
-use tiderace_maintainer::cluster::{Directory, Member, Record};
+use tiderace_maintainer::unstable::{Directory, Member, Record};
 use tiderace_tikv::TikvCluster;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
@@ -31,7 +31,7 @@ use self::page::Page;
 /// How long a scrape waits for PD and etcd.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// Only the changefeeds of this namespace run, and a classic TiDB has only this keyspace.
-const NAMESPACE: (&str, &str) = ("namespace", "default");
+const NAMESPACE: (&str, &str) = ("namespace", tiderace_common::KEYSPACE);
 const KEYSPACE_ID: (&str, &str) = ("keyspace_id", "0");
 
 /// The parts of a node that a scrape looks at.

@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::page::Page;
-use crate::version;
+use crate::server::version;
 
 /// `USER_HZ`, in which `/proc` gives times. It is part of Linux's ABI.
 const TICKS_PER_SECOND: f64 = 100.0;

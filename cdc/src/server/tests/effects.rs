@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::Value::Null;
 use serde_json::json;
 use tempfile::TempDir;
-use tiderace_testbed::tidb::{TableName, Transaction};
+use tiderace_testbed::unstable::tidb::{TableName, Transaction};
 
 use super::{Node, Rig};
 

@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tiderace_common::mock::FakeKeyValue;
+use tiderace_common::MemoryKeyValue;
 use tiderace_common::{KeyValueStore, Result, Ts, Write};
-use tiderace_testbed::cluster::{Cluster, ClusterOptions};
-use tiderace_testbed::tidb::{Column, Ddl, Table, TableName, Tidb, TidbOptions};
+use tiderace_testbed::unstable::cluster::{Cluster, ClusterOptions};
+use tiderace_testbed::unstable::tidb::{Column, Ddl, Table, TableName, Tidb, TidbOptions};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -25,7 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(90);
 
 struct Rig {
     tidb: Tidb,
-    store: Arc<FakeKeyValue>,
+    store: Arc<MemoryKeyValue>,
 }
 
 struct Node {

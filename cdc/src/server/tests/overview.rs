@@ -1,6 +1,6 @@
 use serde_json::Value::Null;
 use serde_json::{Value, json};
-use tiderace_testbed::tidb::{TableName, Transaction};
+use tiderace_testbed::unstable::tidb::{TableName, Transaction};
 
 use super::{Rig, feed};
 
@@ -77,7 +77,7 @@ async fn page_comes_with_its_policy_and_no_route_serves_another_origin() {
     let policy = page.headers()["content-security-policy"].to_str().unwrap();
     assert!(policy.starts_with("default-src 'none';") && policy.contains("frame-ancestors 'none'"), "{policy}");
     assert_eq!(page.headers()["x-content-type-options"], "nosniff");
-    let control = format!("POST {}Deliver", tiderace_cluster::GrpcTransport::PATH_PREFIX);
+    let control = format!("POST {}Deliver", tiderace_cluster::unstable::GrpcTransport::PATH_PREFIX);
     for line in ["POST owner/resign", "POST /api/v1/changefeeds", "GET /metrics", "GET /console/main.js", &control] {
         let reply = node.request(line).header("sec-fetch-site", "same-site").send().await.unwrap();
         assert_eq!(reply.status(), 403, "{line}");

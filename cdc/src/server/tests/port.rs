@@ -4,7 +4,7 @@ use std::time::Duration;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::Value::Null;
 use serde_json::{Value, json};
-use tiderace_cluster::GrpcTransport;
+use tiderace_cluster::unstable::GrpcTransport;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -68,7 +68,7 @@ impl<'a> Authority<'a> {
         roots.add(self.0.der().clone()).unwrap();
         let tls = match name {
             Some(name) => tls::client(Some(&self.sign(name, "127.0.0.1"))).unwrap(),
-            None => tiderace_sink::tls_client().unwrap().with_root_certificates(roots).with_no_client_auth(),
+            None => tiderace_sink::unstable::tls_client().unwrap().with_root_certificates(roots).with_no_client_auth(),
         };
         Some(client(tls).get(format!("https://{}{path}", node.address)).send().await.ok()?.status().as_u16())
     }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tiderace_common::{ChangefeedId, Condition, Entry, MaintainerEpoch, NodeId, Revision, Ts};
+use tiderace_common::{ChangefeedId, Condition, Entry, KEYSPACE, MaintainerEpoch, NodeId, Revision, Ts};
 use tokio::time::Instant;
 
 use super::life::{Life, Moment};
-use crate::cluster::keys::{FeedName, KEYSPACE, Key, Keys};
+use crate::cluster::keys::{FeedName, Key, Keys};
 use crate::cluster::record::{Document, Status, document};
 use crate::cluster::roster::{Roster, Seat};
 use crate::cluster::store::{Step, Update};
@@ -176,8 +176,8 @@ impl Board {
         let Some(Feed { record, life, .. }) = feed else { return (!step.writes.is_empty()).then_some(step) };
         let (info_key, status_key) = (self.keys.info(name), self.keys.status(name));
         if is_vacant && state == Some(State::Removed) {
-            step =
-                step.when(Condition::Empty(self.keys.seats_of(&name.id))).delete(info_key.clone()).delete(status_key);
+            step = step.when(Condition::Empty(self.keys.seats_of(&name.id))).delete(info_key.clone());
+            step = step.when(Condition::Modified(status_key.clone(), record.status_revision)).delete(status_key);
         } else if is_vacant && state.is_some_and(State::runs) && life.may_start(now) {
             let loads = loads.get_or_insert_with(|| self.loads());
             if let Some((node, feeds)) = loads.iter_mut().min_by_key(|(_, feeds)| feeds.len()) {

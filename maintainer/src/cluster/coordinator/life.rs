@@ -4,10 +4,9 @@ use std::hash::BuildHasher;
 use std::time::Duration;
 
 use rustc_hash::FxBuildHasher;
-use tiderace_common::{Revision, Ts};
+use tiderace_common::{KEYSPACE, Revision, Ts};
 use tokio::time::Instant;
 
-use crate::cluster::keys::KEYSPACE;
 use crate::cluster::roster::{Ending, Seat};
 use crate::cluster::store::Stored;
 use crate::cluster::{ChangefeedInfo, MemberOptions, Record, RunningError, State};

@@ -6,11 +6,12 @@
 mod board;
 mod gc;
 mod life;
+mod renewal;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tiderace_common::{Condition, Error, Result, Ts};
+use tiderace_common::{Condition, Error};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 
@@ -18,12 +19,10 @@ use self::board::Board;
 use super::keys::ROOT;
 use super::member::Shared;
 use super::store::{UPDATES_DEPTH, Update, commit_each, follow};
-use super::{Directory, SafePoints};
 
 const TICK: Duration = Duration::from_secs(1);
-/// The longest that scheduling waits for PD, or to hear of its own commits.
+/// The longest that scheduling waits for one call about GC, or to hear of its own commits.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
-const RELEASES_PER_TICK: usize = 32;
 
 struct Coordinator<'a> {
     shared: &'a Shared,
@@ -36,7 +35,8 @@ struct Coordinator<'a> {
     may_hold_gc: bool,
 }
 
-pub(super) async fn coordinate(shared: Arc<Shared>, is_elected: Condition) {
+/// Returns only to refuse a value in a newer format, on which it has not acted.
+pub(super) async fn coordinate(shared: Arc<Shared>, is_elected: Condition) -> Error {
     let (sender, updates) = mpsc::channel(UPDATES_DEPTH);
     let board = Board::new(shared.directory.keys.clone(), shared.options.clone());
     let (elected_at, gc_due) = (Instant::now(), Instant::now());
@@ -45,8 +45,8 @@ pub(super) async fn coordinate(shared: Arc<Shared>, is_elected: Condition) {
     tokio::select! {
         biased;
         // One watch, so that seats and changefeeds are seen as of one revision.
-        never = follow(&*shared.directory.store, ROOT, sender) => match never {},
-        _ = coordinator.run() => {}
+        refusal = follow(&*shared.directory.store, &shared.directory.keys, ROOT, &sender) => refusal,
+        _ = coordinator.run() => Error::unavailable("its coordinator hears nothing from etcd"),
     }
 }
 
@@ -93,53 +93,11 @@ impl Coordinator<'_> {
     async fn handle_tick(&mut self) {
         self.board.handle_tick(Instant::now());
         if self.gc_due <= Instant::now() || self.board.passing_holds().next().is_some() {
-            let held = timeout(LONGEST_WAIT, self.hold_gc()).await;
-            if let Err(error) = held.unwrap_or_else(|_| Err(Error::unavailable("PD or etcd is slow"))) {
+            if let Err(error) = self.hold_gc().await {
                 tracing::warn!(%error, "cannot renew the GC safe point");
             }
             let options = &self.shared.options;
             self.gc_due = Instant::now() + options.gc_interval.min(options.gc_ttl / 3);
         }
-    }
-
-    /// PD cannot tell a deposed coordinator from its successor, and the deposed one may not know of a changefeed. So a
-    /// coordinator changes a safe point only just after etcd has confirmed it, and a new one lets that time pass before
-    /// it takes away a changefeed's own hold.
-    async fn hold_gc(&mut self) -> Result<()> {
-        let (Directory { store, pd, keys }, began) = (&self.shared.directory, Instant::now());
-        self.board.handle_time(pd.now().await?, Instant::now());
-        let is_elected = store.commit(vec![self.is_elected.clone()], Vec::new()).await?.is_some();
-        let hold = |service: String, ttl, safe_point| async move {
-            if !is_elected || began.elapsed() > LONGEST_WAIT {
-                return Err(Error::unavailable("this node may no longer be the coordinator"));
-            }
-            pd.update_service_safe_point(&service, ttl, safe_point).await
-        };
-        // PD stores nothing below its bound, so the checkpoints that it has passed have to be left out first.
-        let safe_points = loop {
-            let Some(own) = self.board.lowest_checkpoint().map(Ts::prev) else { break None };
-            self.may_hold_gc = true;
-            let lowest = hold(keys.gc_service.clone(), self.shared.options.gc_ttl, own).await?;
-            self.board.handle_gc_bound(own, lowest);
-            if lowest <= own {
-                break Some(SafePoints { own, lowest });
-            }
-        };
-        *self.shared.safe_points.lock() = safe_points;
-        if safe_points.is_none() && self.may_hold_gc {
-            hold(keys.gc_service.clone(), Duration::ZERO, Ts::ZERO).await?;
-            self.may_hold_gc = false;
-        }
-        let releases = if began < self.elected_at + 2 * LONGEST_WAIT { 0 } else { RELEASES_PER_TICK };
-        let held = self.board.passing_holds().take(releases).map(|(id, runs)| (id.clone(), runs));
-        for (changefeed, runs) in held.collect::<Vec<_>>() {
-            // One that does not run may be in the middle of a resume, from a ts that nothing else covers.
-            let [creating, resuming] = keys.passing_gc_services(&changefeed);
-            for service in [Some(creating), runs.then_some(resuming)].into_iter().flatten() {
-                hold(service, Duration::ZERO, Ts::ZERO).await?;
-            }
-            self.board.handle_released(&changefeed);
-        }
-        Ok(())
     }
 }

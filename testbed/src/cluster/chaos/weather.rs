@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use tiderace_common::Ts;
-use tiderace_tikv::proto::kvrpcpb::PrewriteRequest;
+use tiderace_tikv::unstable::proto::kvrpcpb::PrewriteRequest;
 
 use super::{ABANDONED_TTL, Chaos, ChaosKind, JUNK, beside};
 use crate::cluster::state::State;

@@ -13,8 +13,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::task::{Context, Poll, Waker};
 
 use tiderace_common::KeyRange;
-use tiderace_tikv::proto::cdcpb::event::{self, LogType, Row};
-use tiderace_tikv::proto::cdcpb::{self, ChangeDataEvent, Event};
+use tiderace_tikv::unstable::proto::cdcpb::event::{self, LogType, Row};
+use tiderace_tikv::unstable::proto::cdcpb::{self, ChangeDataEvent, Event};
 use tonic::Status;
 
 use self::index::RangeIndex;

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use tiderace_tikv::proto::cdcpb::event::{self, Row};
-use tiderace_tikv::proto::cdcpb::{ChangeDataEvent, Event, ResolvedTs};
+use tiderace_tikv::unstable::proto::cdcpb::event::{self, Row};
+use tiderace_tikv::unstable::proto::cdcpb::{ChangeDataEvent, Event, ResolvedTs};
 use tokio::time::Instant;
 
 const EVENTS_PER_MESSAGE: usize = 64;

@@ -1,8 +1,8 @@
 //! What a client asks for on a stream.
 
 use tiderace_common::KeyRange;
-use tiderace_tikv::proto::cdcpb::change_data_request::{KvApi, Request};
-use tiderace_tikv::proto::cdcpb::{self, ChangeDataRequest};
+use tiderace_tikv::unstable::proto::cdcpb::change_data_request::{KvApi, Request};
+use tiderace_tikv::unstable::proto::cdcpb::{self, ChangeDataRequest};
 
 use super::{Feed, Phase, StreamId, SubId, Subscription};
 use crate::cluster::mvcc::Mvcc;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tiderace_tikv::proto::cdcpb::{ResolvedTs, event};
+use tiderace_tikv::unstable::proto::cdcpb::{ResolvedTs, event};
 use tonic::Status;
 
 use super::outbox::Item;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tiderace_common::KeyRange;
-use tiderace_tikv::proto::cdcpb::event::{LogType, Row};
+use tiderace_tikv::unstable::proto::cdcpb::event::{LogType, Row};
 
 use super::outbox::{Packet, row_size};
 use super::{Feed, Phase, StreamId, SubId, passes};

@@ -8,9 +8,9 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use tiderace_common::KeyRange;
-use tiderace_tikv::proto::cdcpb::event::row::OpType;
-use tiderace_tikv::proto::cdcpb::event::{LogType, Row};
-use tiderace_tikv::proto::kvrpcpb::{KeyError, LockInfo, Op};
+use tiderace_tikv::unstable::proto::cdcpb::event::row::OpType;
+use tiderace_tikv::unstable::proto::cdcpb::event::{LogType, Row};
+use tiderace_tikv::unstable::proto::kvrpcpb::{KeyError, LockInfo, Op};
 
 pub(super) use read::Reader;
 

@@ -1,9 +1,9 @@
 //! Taking locks. A command checks all its keys before it changes any.
 
 use bytes::Bytes;
-use tiderace_tikv::proto::cdcpb::event::{LogType, Row};
-use tiderace_tikv::proto::kvrpcpb::prewrite_request::PessimisticAction;
-use tiderace_tikv::proto::kvrpcpb::{
+use tiderace_tikv::unstable::proto::cdcpb::event::{LogType, Row};
+use tiderace_tikv::unstable::proto::kvrpcpb::prewrite_request::PessimisticAction;
+use tiderace_tikv::unstable::proto::kvrpcpb::{
     AlreadyExist, KeyError, Mutation, Op, PrewriteRequest, PrewriteResponse, WriteConflict,
 };
 

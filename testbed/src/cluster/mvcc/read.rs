@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use tiderace_common::KeyRange;
-use tiderace_tikv::proto::kvrpcpb::{KvPair, LockInfo, Op};
+use tiderace_tikv::unstable::proto::kvrpcpb::{KvPair, LockInfo, Op};
 
 use super::{History, KeyResult, Lock, Mvcc, changes_data};
 use crate::cluster::keys;

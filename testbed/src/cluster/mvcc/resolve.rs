@@ -1,8 +1,8 @@
 //! Ending locks: by their owner's commit or rollback, or by whoever finds them.
 
 use bytes::Bytes;
-use tiderace_tikv::proto::cdcpb::event::{LogType, Row};
-use tiderace_tikv::proto::kvrpcpb::{
+use tiderace_tikv::unstable::proto::cdcpb::event::{LogType, Row};
+use tiderace_tikv::unstable::proto::kvrpcpb::{
     Action, CheckSecondaryLocksResponse, CheckTxnStatusRequest, CheckTxnStatusResponse, CommitTsExpired, KeyError,
     LockInfo, Op, PrimaryMismatch, TxnLockNotFound, TxnNotFound,
 };

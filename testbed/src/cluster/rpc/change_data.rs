@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures::Stream;
-use tiderace_tikv::proto::cdcpb::change_data_server::ChangeData;
-use tiderace_tikv::proto::cdcpb::{ChangeDataEvent, ChangeDataRequest};
+use tiderace_tikv::unstable::proto::cdcpb::change_data_server::ChangeData;
+use tiderace_tikv::unstable::proto::cdcpb::{ChangeDataEvent, ChangeDataRequest};
 use tokio_util::sync::DropGuard;
 use tonic::{Request, Status, Streaming};
 

@@ -5,9 +5,9 @@ use std::net::SocketAddr;
 use bytes::Bytes;
 use prost::Message;
 use tiderace_common::KeyRange;
-use tiderace_tikv::proto::errorpb;
-use tiderace_tikv::proto::kvrpcpb::{self as kv, Context, KeyError};
-use tiderace_tikv::proto::tikvpb::tikv_server::Tikv;
+use tiderace_tikv::unstable::proto::errorpb;
+use tiderace_tikv::unstable::proto::kvrpcpb::{self as kv, Context, KeyError};
+use tiderace_tikv::unstable::proto::tikvpb::tikv_server::Tikv;
 use tonic::{Request, Response, Status};
 
 use super::{Reply, StoreService};

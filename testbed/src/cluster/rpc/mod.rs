@@ -12,8 +12,8 @@ use std::sync::Arc;
 
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
-use tiderace_tikv::proto::pdpb::pd_server::PdServer;
-use tiderace_tikv::proto::tikvpb::tikv_server::TikvServer;
+use tiderace_tikv::unstable::proto::pdpb::pd_server::PdServer;
+use tiderace_tikv::unstable::proto::tikvpb::tikv_server::TikvServer;
 use tokio::net::TcpListener;
 use tonic::service::Routes;
 use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};

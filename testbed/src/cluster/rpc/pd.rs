@@ -5,8 +5,8 @@ use std::sync::Arc;
 use futures::StreamExt;
 use parking_lot::MutexGuard;
 use tiderace_common::{KeyRange, Ts};
-use tiderace_tikv::proto::pdpb::pd_server::Pd;
-use tiderace_tikv::proto::{metapb, pdpb};
+use tiderace_tikv::unstable::proto::pdpb::pd_server::Pd;
+use tiderace_tikv::unstable::proto::{metapb, pdpb};
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use super::{Replies, Reply, VERSION, with_first_message};

@@ -7,8 +7,7 @@ use async_trait::async_trait;
 use bytes::Buf;
 use parking_lot::Mutex;
 use serde_json::{Map, Value as Json, json};
-use tiderace_sink::Selection;
-use tiderace_sink::codec::avro::{SchemaRegistry, namespace, sanitize_name, with_registry};
+use tiderace_sink::unstable::{SchemaRegistry, Selection, namespace, sanitize_name, with_registry};
 
 use super::super::expect::{list, text};
 use super::case::Case;

@@ -4,12 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use async_trait::async_trait;
-use parking_lot::Mutex;
 use tempfile::TempDir;
 use tiderace_cluster::{DataDir, LocalTransport};
+use tiderace_common::mock::FakeSink;
 use tiderace_common::rows::RowBatch;
-use tiderace_common::{Changefeed, DdlEvent, RowWrite, Sink, TableMatcher, Ts};
+use tiderace_common::{Changefeed, DdlEvent, TableMatcher, Ts};
 use tiderace_dispatcher::{DispatcherManager, DispatcherOptions};
 use tiderace_eventservice::{BrokerOptions, EventBroker};
 use tiderace_eventstore::SegmentStore;
@@ -44,7 +43,7 @@ impl Node {
             SegmentStore::open(cluster.change_source(), tiderace_eventstore::Options::new(dir.path().join("events")))?;
         let events = Arc::new(EventBroker::new(Arc::new(store), schemas.clone(), BrokerOptions::default()));
         let transport = Arc::new(LocalTransport::new(NODE.into()));
-        Ok(Self { services: Services { pd: cluster.pd(), schemas, metadata, transport }, events, _dir: dir })
+        Ok(Self { services: Services::new(cluster.pd(), schemas, metadata, transport), events, _dir: dir })
     }
 
     /// Runs a changefeed over `(start, end]`.
@@ -56,7 +55,7 @@ impl Node {
         changefeed.filter.force_replicate = true;
         changefeed.split_updates = !case.keeps_updates_whole();
         changefeed.target_ts = Some(end);
-        let (changefeed, sink) = (Arc::new(changefeed), Arc::new(Recorder::default()));
+        let (changefeed, sink) = (Arc::new(changefeed), Arc::new(FakeSink::default()));
 
         let Services { metadata, transport, .. } = &self.services;
         let term = metadata.begin_term(&changefeed.id, start).await?;
@@ -74,25 +73,9 @@ impl Node {
         let stop = CancellationToken::new();
         let maintaining = async {
             let _stops_dispatchers = stop.clone().drop_guard();
-            maintainer.run(CancellationToken::new()).await
+            maintainer.run(std::future::pending()).await
         };
-        tokio::join!(maintaining, dispatchers.run(stop.clone())).0?;
-        Ok(std::mem::take(&mut sink.0.lock()))
-    }
-}
-
-#[derive(Default)]
-struct Recorder(Mutex<Written>);
-
-#[async_trait]
-impl Sink for Recorder {
-    async fn write_rows(&self, rows: &[RowWrite]) -> tiderace_common::Result<()> {
-        self.0.lock().0.extend(rows.iter().map(|write| write.rows.clone()));
-        Ok(())
-    }
-
-    async fn write_ddl(&self, ddl: &DdlEvent) -> tiderace_common::Result<()> {
-        self.0.lock().1.push(ddl.clone());
-        Ok(())
+        tokio::join!(maintaining, dispatchers.run(stop.cancelled())).0?;
+        Ok((sink.rows().into_iter().map(|write| write.rows).collect(), sink.ddls()))
     }
 }

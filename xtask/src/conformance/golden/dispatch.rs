@@ -3,8 +3,7 @@
 use anyhow::{Context, Result};
 use serde_json::{Value as Json, json};
 use tiderace_common::schema::TableName;
-use tiderace_sink::codec::Protocol;
-use tiderace_sink::kafka::Dispatch;
+use tiderace_sink::unstable::{Dispatch, Protocol};
 
 use super::super::expect::text;
 use super::case::Case;

@@ -8,8 +8,7 @@ use tiderace_common::Ts;
 use tiderace_common::rows::RowBatch;
 use tiderace_common::schema::TableSchema;
 use tiderace_common::value::{OwnedValue, Value};
-use tiderace_sink::Selection;
-use tiderace_sink::codec::{Codec, CodecConfig, Form, Message};
+use tiderace_sink::unstable::{Codec, CodecConfig, Form, Message, Selection};
 
 use super::case::Case;
 use super::output::{Output, only};

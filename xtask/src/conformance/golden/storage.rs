@@ -9,9 +9,8 @@ use tiderace_common::rows::RowBatch;
 use tiderace_common::schema::{Column, TableBuilder, TableSchema};
 use tiderace_common::sql::quote_identifier;
 use tiderace_common::value::Value;
-use tiderace_sink::codec::csv::CsvFormat;
-use tiderace_sink::storage::{SchemaColumn, SchemaFile};
-use tiderace_sink::{Selection, SinkSettings};
+use tiderace_sink::SinkSettings;
+use tiderace_sink::unstable::{CsvFormat, SchemaColumn, SchemaFile, Selection};
 
 use super::super::expect::{list, text};
 use super::case::Case;

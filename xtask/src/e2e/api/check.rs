@@ -1,23 +1,18 @@
 //! Expectations that say what they found.
 
 use std::collections::BTreeSet;
-use std::fmt::Debug;
 use std::panic::Location;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
+pub(super) use crate::e2e::cases::same;
+
 /// Every password and token of the suite holds this.
 pub(super) const SECRET: &str = "hunter2";
 const WAIT_LIMIT: Duration = Duration::from_secs(150);
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
-
-#[track_caller]
-pub(super) fn same<A: PartialEq<B> + Debug, B: Debug>(found: A, expected: B) -> Result<()> {
-    ensure!(found == expected, "{}: found {found:?} instead of {expected:?}", Location::caller());
-    Ok(())
-}
 
 #[track_caller]
 pub(super) fn mentions(text: impl ToString, words: &[&str]) -> Result<()> {

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use reqwest::{Method, RequestBuilder};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::ClientConfig;
 use serde_json::{Value, json};
 use tiderace_common::Ts;
 
 use super::check::{has_fields, includes, keeps_secrets, mentions, number, same, text, until};
 use super::openapi::Contract;
+use crate::e2e::server::http_client;
 
 const REQUEST_LIMIT: Duration = Duration::from_secs(120);
 pub(super) const NO_BODY: Value = Value::Null;
@@ -31,15 +32,9 @@ pub(super) struct Reply {
     request: String,
 }
 
-/// Trusts no authority.
-pub(super) fn no_tls() -> Result<ClientConfig> {
-    Ok(tiderace_sink::tls_client()?.with_root_certificates(RootCertStore::empty()).with_no_client_auth())
-}
-
 impl Api {
     pub(super) fn new(url: String, tls: ClientConfig, contract: &Rc<Contract>) -> Result<Self> {
-        let http = reqwest::Client::builder().no_proxy().tls_backend_preconfigured(tls).pool_max_idle_per_host(0);
-        Ok(Self { url, login: None, http: http.timeout(REQUEST_LIMIT).build()?, contract: contract.clone() })
+        Ok(Self { url, login: None, http: http_client(tls, REQUEST_LIMIT)?, contract: contract.clone() })
     }
 
     /// `route` is a method and a path, which lies under `/api/v2/` unless it begins with a slash.

@@ -17,7 +17,6 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use futures::stream::{self, StreamExt};
 use mysql_async::prelude::Queryable;
-use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
 use self::cases::{CASES, Case};
@@ -26,6 +25,7 @@ use self::openapi::Contract;
 use self::site::Site;
 use super::Args;
 use super::binaries::Binaries;
+use super::cases::{new_dir, with_logs};
 use super::mysql::{Mysql, Options, Server};
 use super::sql::runner::is_sampled;
 use crate::report::Report;
@@ -84,7 +84,7 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
         return Ok(());
     }
     let (total, sample) = (selected.len(), args.sample.map_or(usize::MAX, usize::from));
-    let mut dir = TempDir::with_prefix("tiderace-e2e-")?;
+    let mut dir = new_dir()?;
     let (binaries, downstream) = (args.binaries().await?, mysql.start("downstream", Options::default()).await?);
     let suite =
         Suite { binaries, mysql, downstream, contract: Rc::default(), shared: OnceCell::new(), dir: dir.path() };
@@ -106,7 +106,7 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
     let mut running = stream::iter(sampled).map(run).buffer_unordered(AT_ONCE);
     let mut fail = |report: &mut Report, name: &str, error: anyhow::Error| {
         has_failed = true;
-        report.fail(name, format_args!("{error:#}\nlogs: {}", suite.dir.display()));
+        report.fail(name, with_logs(&error, suite.dir));
     };
     while let Some((name, outcome)) = running.next().await {
         match outcome {

@@ -8,16 +8,17 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 use tiderace_common::{KeyValueStore, LeaseId, Ts, Write};
-use tiderace_testbed::cluster::{Cluster, ClusterOptions, ServiceSafePoint, TlsOptions};
-use tiderace_testbed::tidb::{Column, Ddl, Table, TableName, Tidb, TidbOptions, Transaction};
+use tiderace_testbed::unstable::cluster::{Cluster, ClusterOptions, ServiceSafePoint, TlsOptions};
+use tiderace_testbed::unstable::tidb::{TableName, Tidb, TidbOptions, Transaction};
 
 use super::Suite;
 use super::check::{same, until};
-use super::client::{Api, no_tls};
+use super::client::Api;
 use super::openapi::Contract;
 use super::program::Cli;
 use crate::e2e::etcd::Etcd;
-use crate::e2e::server::Node;
+use crate::e2e::server::{Node, no_tls};
+use crate::e2e::tables;
 
 /// Where TiCDC keeps the cluster `default`.
 pub(super) const BASE: &str = "/tidb/cdc/default";
@@ -104,15 +105,12 @@ impl Site {
     }
 
     pub(super) async fn table(&self, database: &str, table: &str) -> Result<Ts> {
-        let definition = Table::new(vec![Column::new("id", "int")?]).with_primary_key(&["id"]);
-        let text = format!("CREATE TABLE {table} (id INT PRIMARY KEY)");
-        Ok(self.tidb.execute(text.as_str(), Ddl::CreateTable(TableName::new(database, table), definition)).await?)
+        tables::create_keyed(&self.tidb, database, table).await
     }
 
     /// Creates `keyless (id INT)`.
     pub(super) async fn keyless_table(&self, database: &str) -> Result<Ts> {
-        let ddl = Ddl::CreateTable(TableName::new(database, "keyless"), Table::new(vec![Column::new("id", "int")?]));
-        Ok(self.tidb.execute("CREATE TABLE keyless (id INT)", ddl).await?)
+        tables::create_keyless(&self.tidb, database, "keyless").await
     }
 
     pub(super) async fn table_id(&self, database: &str, table: &str) -> Result<i64> {

@@ -1,6 +1,5 @@
 //! What `KeyValueStore` promises. The fake that other tests and the simulation rely on has to pass as etcd does.
 
-use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -10,6 +9,8 @@ use tiderace_common::{
     Condition, Entry, ErrorKind, KeyChange, KeyValueStore, LeaseId, MAX_COMMIT_SIZE, Revision, Write,
 };
 use tokio::sync::mpsc;
+
+use crate::e2e::cases::same;
 
 const WAIT_LIMIT: Duration = Duration::from_secs(30);
 const SECRET: &str = "hunter2";
@@ -42,11 +43,6 @@ async fn take(watch: &mut Watch, count: usize) -> Result<Vec<KeyChange>> {
     Ok(changes)
 }
 
-pub(super) fn same<T: PartialEq + Debug>(found: T, expected: T) -> Result<()> {
-    ensure!(found == expected, "expected {expected:?}, found {found:?}");
-    Ok(())
-}
-
 async fn keys(store: Store<'_>, prefix: &str) -> Result<String> {
     Ok(store.list(prefix).await?.1.into_iter().map(|entry| entry.key).collect::<Vec<_>>().join(" "))
 }
@@ -67,7 +63,7 @@ async fn entries(store: Store<'_>) -> Result<()> {
     same(store.get("e/é").await?, None)?;
     let created = write(store, [put("e/é", ""), put("e/éé", "x"), put("e/ê", "x"), put("e0", "x")]).await?;
     let modified = write(store, [put("e/é", &b"\0\xff"[..])]).await?;
-    let entry = Entry { key: "e/é".into(), value: Bytes::from_static(b"\0\xff"), created, modified, lease: None };
+    let entry = Entry::new("e/é".into(), Bytes::from_static(b"\0\xff"), created, modified, None);
     ensure!(Revision(0) < created && created < modified, "the revisions are {created} and {modified}");
     same(store.get("e/é").await?, Some(entry))?;
     same(store.get("e/").await?, None)?;
@@ -148,9 +144,8 @@ async fn watches(store: Store<'_>) -> Result<()> {
     write(store, [put("w", "")]).await?;
     let second = write(store, [Write::Delete("w/a".into()), put("w/b", "2")]).await?;
     let third = write(store, [Write::Clear("w/".into())]).await?;
-    let b = |value: &'static str, modified| {
-        KeyChange::Put(Entry { key: "w/b".into(), value: value.into(), created: first, modified, lease: None })
-    };
+    let b =
+        |value: &'static str, modified| KeyChange::Put(Entry::new("w/b".into(), value.into(), first, modified, None));
     let deleted = |key: &str, revision| KeyChange::Deleted(key.into(), revision);
     let expected = vec![b("1", first), deleted("w/a", second), b("2", second), deleted("w/b", third)];
     same(take(&mut watch, 4).await?, expected)

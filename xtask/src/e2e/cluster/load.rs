@@ -11,8 +11,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::e2e::mysql::Server;
-use crate::e2e::process::{Process, find_program};
+use crate::e2e::process::Process;
 use crate::e2e::sql::servers::end_sessions;
+use crate::e2e::sysbench;
 
 const TABLES: usize = 4;
 /// More rows than a case changes, so that a lost write is seldom repaired by a later one.
@@ -64,16 +65,9 @@ pub(super) struct Load {
 impl Load {
     /// Creates and fills the tables, and goes on writing.
     pub(super) async fn start(source: &Server, dir: &Path) -> Result<Self> {
-        let program = find_program("sysbench")
-            .context("sysbench is not on PATH: install it, for example with `apt-get install sysbench`")?;
         let spawn = |action| {
-            let mut command = std::process::Command::new(&program);
-            command.args(["oltp_write_only", "--mysql-host=127.0.0.1", "--mysql-user=root"]);
-            command.arg(format!("--mysql-port={}", source.port()));
-            command.args([format!("--tables={TABLES}"), format!("--table-size={TABLE_SIZE}")]);
-            command.args(["--threads=2", "--rate=20", "--time=0", "--rand-type=uniform", "--db-ps-mode=disable"]);
-            // Deadlocks, lock timeouts, and a table changed under a transaction.
-            command.args(["--mysql-ignore-errors=1213,1205,1412", action]);
+            let mut command = sysbench::command(source.port(), TABLES as u64, TABLE_SIZE as u64)?;
+            command.args(["--threads=2", "--rate=20", "--time=0"]).args(sysbench::BESIDE_DDL).arg(action);
             Process::spawn("sysbench", &mut command, &dir.join("sysbench.log"))
         };
         let (mut conn, mut random) = (source.connect().await?, fastrand::Rng::with_seed(1));

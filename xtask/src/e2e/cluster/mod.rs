@@ -12,14 +12,14 @@ mod store;
 mod watcher;
 
 use std::path::Path;
-use std::time::Instant;
 
 use anyhow::Result;
-use futures::future::{LocalBoxFuture, join_all};
-use tempfile::TempDir;
+use futures::future::LocalBoxFuture;
+use futures::stream::{FuturesUnordered, StreamExt};
 
 use self::run::Ground;
 use super::Args;
+use super::cases::{Attempt, cases};
 use super::mysql::Mysql;
 use super::sql::servers::Servers;
 use crate::report::Report;
@@ -27,12 +27,6 @@ use crate::report::Report;
 type StoreCase = for<'a> fn(&'a Path) -> LocalBoxFuture<'a, Result<()>>;
 /// Returns what it has measured.
 type Case = for<'a> fn(Ground<'a>) -> LocalBoxFuture<'a, Result<String>>;
-
-macro_rules! cases {
-    ($prefix:literal: $($module:ident::$case:ident),* $(,)?) => {
-        &[$((concat!($prefix, stringify!($case)), |given| Box::pin($module::$case(given)))),*]
-    };
-}
 
 const STORE_CASES: &[(&str, StoreCase)] = cases!["cluster/store/":
     store::fake_keeps_the_contract,
@@ -64,15 +58,16 @@ const SAMPLED_STORE_CASES: usize = 6;
 
 pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Result<()> {
     // These spend their time waiting, so all run at once.
-    let store_cases =
-        chosen(STORE_CASES, args.sample.map(|_| SAMPLED_STORE_CASES), args).into_iter().map(async |(name, case)| {
-            let (started, dir) = (Instant::now(), TempDir::with_prefix("tiderace-e2e-")?);
-            let outcome = case(dir.path()).await.map(|()| format!("{:.1?}", started.elapsed()));
-            anyhow::Ok((name, outcome, dir))
-        });
-    for ended in join_all(store_cases).await {
-        let (name, outcome, dir) = ended?;
-        record(report, name, outcome, dir);
+    let run = async |(name, case): (&'static str, StoreCase)| {
+        let attempt = Attempt::begin()?;
+        let outcome = case(attempt.dir()).await;
+        anyhow::Ok((attempt, name, outcome))
+    };
+    let store_cases = chosen(STORE_CASES, args.sample.map(|_| SAMPLED_STORE_CASES), args);
+    let mut running: FuturesUnordered<_> = store_cases.into_iter().map(run).collect();
+    while let Some(ended) = running.next().await {
+        let (attempt, name, outcome) = ended?;
+        attempt.record(report, name, outcome);
     }
 
     let cases = chosen(CASES, args.sample.map(usize::from), args);
@@ -81,11 +76,10 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
     }
     let (binaries, mut servers) = (args.binaries().await?, Servers::start(mysql).await?);
     for (name, case) in cases {
-        let (started, dir) = (Instant::now(), TempDir::with_prefix("tiderace-e2e-")?);
-        let outcome = case(Ground { binaries: &binaries, servers: &mut servers, dir: dir.path() }).await;
-        servers.copy_logs(dir.path())?;
-        let timed = |measured| format!("{:.1?}; {measured}", started.elapsed()).trim_end_matches("; ").to_owned();
-        record(report, name, outcome.map(timed), dir);
+        let attempt = Attempt::begin()?;
+        let outcome = case(Ground { binaries: &binaries, servers: &mut servers, dir: attempt.dir() }).await;
+        servers.copy_logs(attempt.dir())?;
+        attempt.record_measured(report, name, outcome);
         servers.clear().await?;
     }
     Ok(())
@@ -93,11 +87,4 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
 
 fn chosen<T: Copy>(cases: &[(&'static str, T)], sample: Option<usize>, args: &Args) -> Vec<(&'static str, T)> {
     cases.iter().take(sample.unwrap_or(cases.len())).filter(|(name, _)| args.selects(name)).copied().collect()
-}
-
-fn record(report: &mut Report, name: &str, outcome: Result<String>, dir: TempDir) {
-    match outcome {
-        Ok(measured) => report.pass(format_args!("{name} ({measured})")),
-        Err(error) => report.fail(name, format_args!("{error:#}\nlogs: {}", dir.keep().display())),
-    }
 }

@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
+
+use crate::e2e::sink::proxy::listen;
 
 /// Marks the write that is to be delayed.
 pub(super) const MARKER: &str = "delayed on its way";
@@ -18,7 +19,7 @@ pub(super) const MARKER: &str = "delayed on its way";
 pub(super) struct Relay {
     port: u16,
     armed: Armed,
-    _task: AbortOnDropHandle<()>,
+    _tasks: JoinSet<()>,
 }
 
 /// The delay that waits for a marked write.
@@ -42,15 +43,10 @@ pub(super) struct Delay {
 
 impl Relay {
     pub(super) async fn start(mysql_port: u16) -> Result<Self> {
-        let (listener, armed) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?, Armed::default());
-        let (port, shared) = (listener.local_addr()?.port(), armed.clone());
-        let task = tokio::spawn(async move {
-            let mut connections = JoinSet::new();
-            while let Ok((client, _)) = listener.accept().await {
-                connections.spawn(relay(client, mysql_port, shared.clone()));
-            }
-        });
-        Ok(Self { port, armed, _task: AbortOnDropHandle::new(task) })
+        let armed = Armed::default();
+        let shared = armed.clone();
+        let (port, tasks) = listen(move |client| relay(client, mysql_port, shared.clone())).await?;
+        Ok(Self { port, armed, _tasks: tasks })
     }
 
     pub(super) fn url(&self) -> String {
@@ -79,9 +75,9 @@ impl Delay {
     }
 }
 
-async fn relay(mut client: TcpStream, mysql_port: u16, armed: Armed) -> std::io::Result<()> {
+async fn relay(mut client: TcpStream, mysql_port: u16, armed: Armed) -> Result<()> {
     let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, mysql_port)).await?;
-    client.set_nodelay(true).and(server.set_nodelay(true))?;
+    server.set_nodelay(true)?;
     let ((mut requests, mut to_client), (mut answers, mut to_server)) = (client.split(), server.split());
     let mut delay = None;
     let up = async {
@@ -109,5 +105,5 @@ async fn relay(mut client: TcpStream, mysql_port: u16, armed: Armed) -> std::io:
     };
     let (up, down) = tokio::join!(up, down);
     delay.inspect(|delay| delay.is_over.store(true, Ordering::SeqCst));
-    up.and(down)
+    Ok(up.and(down)?)
 }

@@ -5,12 +5,12 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use tiderace_cluster::{Etcd as Client, Tls};
-use tiderace_common::mock::FakeKeyValue;
-use tiderace_common::{KeyValueStore, Write};
-use tiderace_testbed::cluster::{Cluster, ClusterOptions, TlsOptions};
+use tiderace_cluster::Etcd as Client;
+use tiderace_common::{KeyValueStore, MemoryKeyValue, Tls, Write};
+use tiderace_testbed::unstable::cluster::{Cluster, ClusterOptions, TlsOptions};
 
-use super::contract::{self, next, put, same, write};
+use super::contract::{self, next, put, write};
+use crate::e2e::cases::same;
 use crate::e2e::certificates::Certificates;
 use crate::e2e::etcd::Etcd;
 use crate::e2e::process::Deadline;
@@ -23,7 +23,7 @@ async fn pd_in_front_of(etcd: &Etcd, tls: Option<TlsOptions>) -> Result<Cluster>
 }
 
 pub(super) async fn fake_keeps_the_contract(_: &Path) -> Result<()> {
-    contract::check(&FakeKeyValue::default()).await
+    contract::check(&MemoryKeyValue::default()).await
 }
 
 pub(super) async fn etcd_keeps_the_contract(dir: &Path) -> Result<()> {
@@ -39,7 +39,7 @@ pub(super) async fn pd_keeps_the_contract_over_mutual_tls(dir: &Path) -> Result<
         pd_in_front_of(&etcd, Some(TlsOptions { certificate: certificate?, key: key?, client_ca: Some(ca?) })).await?;
     let connect = |tls| Client::connect([pd.pd_url()], Some(tls));
     ensure!(connect(Tls::new(&files.ca)).await.is_err(), "a client without a certificate was admitted");
-    contract::check(&connect(Tls::new(&files.ca).identity(&files.cert, &files.key)).await?).await
+    contract::check(&connect(Tls::new(&files.ca).with_identity(&files.cert, &files.key)).await?).await
 }
 
 pub(super) async fn etcdctl_and_the_client_agree_through_pd(dir: &Path) -> Result<()> {
@@ -70,7 +70,7 @@ pub(super) async fn compaction_closes_a_watch_that_would_miss_a_change(dir: &Pat
         same(next(&mut client.watch("k", after).await?).await?, None)?;
     }
     let changes = next(&mut client.watch("k", deleted).await?).await?.context("a watch that misses nothing closed")?;
-    same(changes.iter().map(|change| change.revision()).collect(), vec![last])
+    same(changes.iter().map(|change| change.revision()).collect::<Vec<_>>(), [last])
 }
 
 pub(super) async fn watches_close_and_calls_resume_when_etcd_dies_or_hangs(dir: &Path) -> Result<()> {

@@ -103,7 +103,7 @@ mod tests {
         let mut seen = Seen::default();
         for &(kind, json) in documents {
             let (key, at) = (format!("{CHANGEFEEDS}{kind}/a"), Revision(1));
-            seen.note(&KeyChange::Put(Entry { key, value: json.into(), created: at, modified: at, lease: None }));
+            seen.note(&KeyChange::Put(Entry::new(key, json.into(), at, at, None)));
         }
         seen
     }

@@ -7,40 +7,34 @@ mod uses;
 
 use anyhow::Result;
 use futures::future::LocalBoxFuture;
-use tempfile::TempDir;
 
 use self::story::Story;
 use super::Args;
+use super::cases::{cases, new_dir, with_logs};
 use super::mysql::Mysql;
 use crate::report::Report;
 
 type Step = for<'a> fn(&'a mut Story) -> LocalBoxFuture<'a, Result<()>>;
 
-macro_rules! steps {
-    ($($step:ident),* $(,)?) => {
-        &[$((concat!("console/", stringify!($step)), |story| Box::pin(story.$step()))),*]
-    };
-}
-
 /// Each goes on from the last. A sample is the first so many.
-const STEPS: &[(&str, Step)] = steps![
-    empty_cluster_shows_its_nodes,
-    changefeed_is_created_from_the_keyboard,
-    names_and_messages_stay_text,
-    other_origins_can_change_nothing,
-    changefeed_is_paused_resumed_and_removed,
-    snapshot_shows_its_progress,
-    changes_need_a_user_if_the_api_does,
-    playground_has_the_same_console,
-    work_of_both_nodes_is_plotted,
-    held_checkpoint_is_explained,
-    thousands_of_changefeeds_are_paged_and_searched,
-    lost_node_is_shown_and_the_page_outlasts_its_server,
+const STEPS: &[(&str, Step)] = cases!["console/":
+    Story::empty_cluster_shows_its_nodes,
+    Story::changefeed_is_created_from_the_keyboard,
+    Story::names_and_messages_stay_text,
+    Story::other_origins_can_change_nothing,
+    Story::changefeed_is_paused_resumed_and_removed,
+    Story::snapshot_shows_its_progress,
+    Story::changes_need_a_user_if_the_api_does,
+    Story::playground_has_the_same_console,
+    Story::work_of_both_nodes_is_plotted,
+    Story::held_checkpoint_is_explained,
+    Story::thousands_of_changefeeds_are_paged_and_searched,
+    Story::lost_node_is_shown_and_the_page_outlasts_its_server,
 ];
 
 pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Result<()> {
     let Some(last) = STEPS.iter().rposition(|(name, _)| args.selects(name)) else { return Ok(()) };
-    let mut dir = TempDir::with_prefix("tiderace-e2e-")?;
+    let mut dir = new_dir()?;
     let mut story = Story::begin(args, mysql, dir.path()).await?;
     let mut has_failed = false;
     for (nth, (name, step)) in STEPS[..=last].iter().enumerate() {
@@ -54,7 +48,7 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
                 Ok(()) => report.pass(format_args!("{name} ({:.1?})", began.elapsed())),
                 Err(error) => {
                     has_failed = true;
-                    report.fail(name, format_args!("{error:#}\nlogs: {}", dir.path().display()));
+                    report.fail(name, with_logs(&error, dir.path()));
                 }
             }
         }

@@ -8,8 +8,8 @@ use anyhow::{Result, ensure};
 use mysql_async::prelude::Queryable;
 use serde_json::{Value, json};
 use tiderace_common::{KeyValueStore, MAX_COMMIT_SIZE, Write};
-use tiderace_testbed::cluster::{Cluster, ClusterOptions};
-use tiderace_testbed::tidb::{Column, Ddl, Table, TableName, Tidb, TidbOptions, Transaction};
+use tiderace_testbed::unstable::cluster::{Cluster, ClusterOptions};
+use tiderace_testbed::unstable::tidb::{TableName, Tidb, TidbOptions, Transaction};
 use url::Url;
 
 use super::browser::Browser;
@@ -17,6 +17,7 @@ use crate::e2e::Args;
 use crate::e2e::etcd::Etcd;
 use crate::e2e::mysql::{Mysql, Options, Server};
 use crate::e2e::server::{Api, Node};
+use crate::e2e::tables;
 
 /// The password of the user `cdc`. It is not all Latin-1, which is what a browser's `btoa` takes.
 pub(super) const PASSWORD: &str = "hunter2-密";
@@ -101,10 +102,7 @@ impl Story {
     }
 
     pub(super) async fn create_table(&self, database: &str, table: &str) -> Result<()> {
-        let definition = Table::new(vec![Column::new("id", "int")?]).with_primary_key(&["id"]);
-        let text = format!("CREATE TABLE `{table}` (id INT PRIMARY KEY)");
-        self.tidb.execute(text.as_str(), Ddl::CreateTable(TableName::new(database, table), definition)).await?;
-        Ok(())
+        tables::create_keyed(&self.tidb, database, table).await.map(drop)
     }
 
     /// A new row in each of `tables`.

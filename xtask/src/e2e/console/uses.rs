@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use mysql_async::prelude::Queryable;
 use serde_json::{Value, json};
 use tiderace_common::Span;
-use tiderace_testbed::tidb::TableName;
+use tiderace_testbed::unstable::tidb::TableName;
 
 use super::browser::{WAIT_LIMIT, element};
 use super::story::{Story, TABLES};

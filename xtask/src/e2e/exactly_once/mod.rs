@@ -9,16 +9,14 @@ mod rig;
 mod single;
 mod source;
 
-use std::time::Instant;
-
 use anyhow::Result;
 use futures::future::LocalBoxFuture;
-use tempfile::TempDir;
 
 pub(crate) use self::judge::committed_consumer;
 use self::relay::Relay;
 use self::rig::Ground;
 use super::Args;
+use super::cases::{Attempt, cases};
 use super::kafka::broker::{Broker, Listener, Options};
 use crate::report::Report;
 
@@ -32,14 +30,8 @@ const PROMPT_UPKEEP: &str =
 /// Returns what it has counted.
 type Case = for<'a> fn(Ground<'a>) -> LocalBoxFuture<'a, Result<String>>;
 
-macro_rules! cases {
-    ($($module:ident::$case:ident),* $(,)?) => {
-        &[$((stringify!($case), |ground| Box::pin($module::$case(ground)))),*]
-    };
-}
-
-/// `--sample N` runs the first N.
-const CASES: &[(&str, Case)] = cases![
+/// `--sample N` runs the first N. A case's name is also its topic.
+const CASES: &[(&str, Case)] = cases!["":
     single::killed_at_each_step_inside_a_large_transaction,
     single::judge_finds_repeats_without_the_option,
     nodes::frozen_node_wakes_with_a_commit_in_hand,
@@ -67,14 +59,10 @@ pub(super) async fn run(args: &Args, report: &mut Report) -> Result<()> {
     let mut broker = Broker::start(Options { advertised_port: Some(relay.port), properties, secured: false }).await?;
     for (topic, case) in cases {
         relay.lead_to(broker.port(Listener::Plain));
-        let (started, dir) = (Instant::now(), TempDir::with_prefix("tiderace-e2e-")?);
-        match case(Ground { broker: &mut broker, relay: &relay, cdc: &binaries.cdc, dir: dir.path(), topic }).await {
-            Ok(counted) => {
-                let details = format!("{:.1?}; {counted}", started.elapsed());
-                report.pass(format_args!("{} ({})", name(topic), details.trim_end_matches("; ")));
-            }
-            Err(error) => report.fail(name(topic), format_args!("{error:#}\nlogs: {}", dir.keep().display())),
-        }
+        let attempt = Attempt::begin()?;
+        let ground = Ground { broker: &mut broker, relay: &relay, cdc: &binaries.cdc, dir: attempt.dir(), topic };
+        let outcome = case(ground).await;
+        attempt.record_measured(report, name(topic), outcome);
     }
     Ok(())
 }

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tiderace_common::{Span, Ts};
-use tiderace_testbed::cluster::{Cluster, ClusterOptions};
-use tiderace_testbed::encode::Datum;
-use tiderace_testbed::tidb::{Action, Column, Ddl, Index, Table, TableName, Tidb, TidbOptions, Transaction};
+use tiderace_testbed::unstable::cluster::{Cluster, ClusterOptions};
+use tiderace_testbed::unstable::encode::Datum;
+use tiderace_testbed::unstable::tidb::{Action, Column, Ddl, Index, Table, TableName, Tidb, TidbOptions, Transaction};
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use mysql_async::prelude::Queryable;
-use tiderace_testbed::tidb::{Action, Ddl, Index, Table};
+use tiderace_testbed::unstable::tidb::{Action, Ddl, Index, Table};
 
 use super::rig::{Rig, name};
 

@@ -4,27 +4,19 @@ mod downstream;
 pub(super) mod rig;
 mod upstream;
 
-use std::time::Instant;
-
 use anyhow::Result;
 use futures::future::LocalBoxFuture;
 use futures::stream::{FuturesUnordered, StreamExt};
-use tempfile::TempDir;
 
 use self::rig::Rig;
 use super::Args;
+use super::cases::{Attempt, cases};
 use super::mysql::Mysql;
 use crate::report::Report;
 
 type Case = for<'a> fn(&'a mut Rig) -> LocalBoxFuture<'a, Result<()>>;
 
-macro_rules! cases {
-    ($($module:ident::$case:ident),* $(,)?) => {
-        &[$((concat!("faults/", stringify!($case)), |rig| Box::pin($module::$case(rig)))),*]
-    };
-}
-
-const CASES: &[(&str, Case)] = cases![
+const CASES: &[(&str, Case)] = cases!["faults/":
     downstream::long_ddl_is_named_runs_once_and_holds_up_only_its_table,
     downstream::blocked_row_write_is_named_and_lands_once,
     downstream::downstream_that_is_down_is_named_and_waited_for,
@@ -45,16 +37,14 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
     }
     let binaries = &args.binaries().await?;
     let run = async |&(name, case): &(&'static str, Case)| {
-        let (started, dir) = (Instant::now(), TempDir::with_prefix("tiderace-e2e-")?);
-        let outcome = async { case(&mut Rig::new(mysql, &binaries.cdc, dir.path()).await?).await }.await;
-        anyhow::Ok((name, outcome.map(|()| started.elapsed()), dir))
+        let attempt = Attempt::begin()?;
+        let outcome = async { case(&mut Rig::new(mysql, &binaries.cdc, attempt.dir()).await?).await }.await;
+        anyhow::Ok((attempt, name, outcome))
     };
     let mut running: FuturesUnordered<_> = cases.into_iter().map(run).collect();
     while let Some(ended) = running.next().await {
-        match ended? {
-            (name, Ok(elapsed), _) => report.pass(format_args!("{name} ({elapsed:.1?})")),
-            (name, Err(error), dir) => report.fail(name, format_args!("{error:#}\nlogs: {}", dir.keep().display())),
-        }
+        let (attempt, name, outcome) = ended?;
+        attempt.record(report, name, outcome);
     }
     Ok(())
 }

@@ -7,12 +7,13 @@ use anyhow::{Context, Result, ensure};
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 use tiderace_common::Ts;
-use tiderace_testbed::cluster::{Cluster, ClusterOptions};
-use tiderace_testbed::tidb::{Column, Ddl, Table, TableName, Tidb, TidbOptions, Transaction};
+use tiderace_testbed::unstable::cluster::{Cluster, ClusterOptions};
+use tiderace_testbed::unstable::tidb::{TableName, Tidb, TidbOptions, Transaction};
 
 use crate::e2e::cdc::Cdc;
 use crate::e2e::mysql::{Mysql, Options, Server};
 use crate::e2e::process::Deadline;
+use crate::e2e::tables;
 
 const WAIT_LIMIT: Duration = Duration::from_secs(120);
 /// Short, so that a case can outlast them all.
@@ -50,15 +51,12 @@ impl Rig {
 
     /// Creates `table (id INT PRIMARY KEY)`.
     pub(crate) async fn create(&self, table: &str) -> Result<Ts> {
-        let definition = Table::new(vec![Column::new("id", "int")?]).with_primary_key(&["id"]);
-        let text = format!("CREATE TABLE {table} (id INT PRIMARY KEY)");
-        Ok(self.tidb.execute(text.as_str(), Ddl::CreateTable(name(table), definition)).await?)
+        tables::create_keyed(&self.tidb, "d", table).await
     }
 
     /// Creates `table (id INT)`, in which a row that is written twice shows.
     pub(crate) async fn create_keyless(&self, table: &str) -> Result<Ts> {
-        let ddl = Ddl::CreateTable(name(table), Table::new(vec![Column::new("id", "int")?]));
-        Ok(self.tidb.execute(format!("CREATE TABLE {table} (id INT)").as_str(), ddl).await?)
+        tables::create_keyless(&self.tidb, "d", table).await
     }
 
     pub(crate) async fn insert(&self, table: &str, id: i64) -> Result<Ts> {

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tiderace_common::{Span, Ts};
-use tiderace_testbed::cluster::Mutation;
-use tiderace_testbed::encode::{Datum, Time, TimeKind};
-use tiderace_testbed::tidb::{Action, Column, DefaultValue, Table, Transaction};
+use tiderace_testbed::unstable::cluster::Mutation;
+use tiderace_testbed::unstable::encode::{Datum, Time, TimeKind};
+use tiderace_testbed::unstable::tidb::{Action, Column, DefaultValue, Table, Transaction};
 
 use super::rig::{Rig, name};
 

@@ -10,7 +10,7 @@ use tiderace_common::Ts;
 use tiderace_common::rows::RowBatch;
 use tiderace_common::schema::TableBuilder;
 use tiderace_common::value::Value;
-use tiderace_eventservice::Expression;
+use tiderace_eventservice::unstable::Expression;
 
 pub(super) async fn check(session: &mut Conn) -> Result<()> {
     session.query_drop("SET cte_max_recursion_depth = 200000").await?;

@@ -6,7 +6,7 @@ use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 use tiderace_common::rows::RowBatch;
 use tiderace_common::value::Value;
-use tiderace_eventservice::Expression;
+use tiderace_eventservice::unstable::Expression;
 
 use super::{collations, fixed, grammar, table};
 use crate::e2e::Args;

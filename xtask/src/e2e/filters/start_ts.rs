@@ -1,18 +1,18 @@
 //! `ignore-txn-start-ts`, which needs a testbed in this process to learn a transaction's start ts.
 
 use anyhow::{Context, Result};
-use tempfile::TempDir;
 use tiderace_common::Span;
-use tiderace_testbed::cluster::Mutation;
+use tiderace_testbed::unstable::cluster::Mutation;
 
 use crate::e2e::binaries::Binaries;
+use crate::e2e::cases::new_dir;
 use crate::e2e::faults::rig::{Rig, name};
 use crate::e2e::mysql::Mysql;
 
 pub(super) const NAME: &str = "filters/start_ts";
 
 pub(super) async fn run(mysql: &Mysql, binaries: &Binaries) -> Result<()> {
-    let dir = TempDir::with_prefix("tiderace-e2e-")?;
+    let dir = new_dir()?;
     let mut rig = Rig::new(mysql, &binaries.cdc, dir.path()).await?;
     rig.start().await?;
     rig.create("t").await?;

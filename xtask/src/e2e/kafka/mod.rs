@@ -16,7 +16,7 @@ use crate::report::Report;
 
 pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Result<()> {
     if args.wants_scenarios() && !args.kills && args.protocol.is_empty() {
-        scenarios::run(args, mysql, report).await?;
+        scenarios::run(args, report).await?;
     }
     cases::run(args, mysql, report).await
 }

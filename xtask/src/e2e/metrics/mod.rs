@@ -6,11 +6,11 @@ mod story;
 
 use anyhow::Result;
 use futures::future::LocalBoxFuture;
-use tempfile::TempDir;
 
 use self::prometheus::Programs;
 use self::story::Story;
 use super::Args;
+use super::cases::{cases, new_dir, with_logs};
 use super::mysql::Mysql;
 use crate::report::Report;
 use crate::workspace;
@@ -19,23 +19,17 @@ const RULES: &str = "monitoring/alerts.yml";
 
 type Step = for<'a> fn(&'a mut Story) -> LocalBoxFuture<'a, Result<()>>;
 
-macro_rules! steps {
-    ($($step:ident),* $(,)?) => {
-        &[$((concat!("metrics/", stringify!($step)), |story| Box::pin(story.$step()))),*]
-    };
-}
-
 /// Each goes on from the last.
-const STEPS: &[(&str, Step)] = steps![
-    counters_match_what_was_written,
-    healthy_cluster_has_one_coordinator_and_no_alert,
-    blocked_write_is_shown_where_it_waits,
-    failed_changefeed_fires_its_alerts,
-    scrapes_pass_promtool_with_ticdc_s_names_types_and_labels,
-    every_query_of_the_dashboard_has_data,
-    every_rule_has_data,
-    series_of_a_paused_or_removed_changefeed_go,
-    scrape_is_answered_while_etcd_is_frozen,
+const STEPS: &[(&str, Step)] = cases!["metrics/":
+    Story::counters_match_what_was_written,
+    Story::healthy_cluster_has_one_coordinator_and_no_alert,
+    Story::blocked_write_is_shown_where_it_waits,
+    Story::failed_changefeed_fires_its_alerts,
+    Story::scrapes_pass_promtool_with_ticdc_s_names_types_and_labels,
+    Story::every_query_of_the_dashboard_has_data,
+    Story::every_rule_has_data,
+    Story::series_of_a_paused_or_removed_changefeed_go,
+    Story::scrape_is_answered_while_etcd_is_frozen,
 ];
 
 pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Result<()> {
@@ -51,14 +45,14 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
         report.record(name, programs.judge_rules(verb, &root.join(file)));
     }
     let Some(last) = last else { return Ok(()) };
-    let dir = TempDir::with_prefix("tiderace-e2e-")?;
+    let dir = new_dir()?;
     let mut story = Story::begin(&args.binaries().await?, mysql, programs, root, dir.path()).await?;
     let mut steps = STEPS[..=last].iter();
     for (name, step) in steps.by_ref() {
         match step(&mut story).await {
             Ok(()) => report.pass(name),
             Err(error) => {
-                report.fail(name, format_args!("{error:#}\nlogs: {}", dir.keep().display()));
+                report.fail(name, with_logs(&error, &dir.keep()));
                 steps.for_each(|(name, _)| report.skip(name, "an earlier step has failed"));
                 return Ok(());
             }

@@ -10,8 +10,8 @@ use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 use reqwest::Method;
 use serde_json::{Value, json};
-use tiderace_testbed::cluster::{Cluster, ClusterOptions};
-use tiderace_testbed::tidb::{Column, Ddl, Table, TableName, Tidb, TidbOptions, Transaction};
+use tiderace_testbed::unstable::cluster::{Cluster, ClusterOptions};
+use tiderace_testbed::unstable::tidb::{TableName, Tidb, TidbOptions, Transaction};
 use tokio::time::{sleep, timeout};
 
 use super::prometheus::{Programs, Prometheus, items};
@@ -20,6 +20,7 @@ use crate::e2e::binaries::Binaries;
 use crate::e2e::etcd::Etcd;
 use crate::e2e::mysql::{self, Mysql, Server};
 use crate::e2e::server::{Api, Node};
+use crate::e2e::tables;
 
 /// The first has a quote, which gets into an error's message and so into a label.
 const TABLES: [&str; 2] = ["it\"ems", "orders"];
@@ -74,9 +75,7 @@ impl Story {
         }
         self.tidb.create_database("shop").await?;
         for name in TABLES {
-            let table = Table::new(vec![Column::new("id", "int")?]).with_primary_key(&["id"]);
-            let create = Ddl::CreateTable(TableName::new("shop", name), table);
-            self.tidb.execute(&*format!("CREATE TABLE `{name}` (id INT PRIMARY KEY)"), create).await?;
+            tables::create_keyed(&self.tidb, "shop", name).await?;
         }
         self.prometheus.until("sum(ticdc_dispatchermanager_table_dispatcher_count)", 4.0).await?;
         self.prometheus.until("count(ticdc_scheduler_table_count == 2)", 2.0).await?;

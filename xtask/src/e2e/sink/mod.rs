@@ -1,6 +1,7 @@
 //! Drives the MySQL sink as a library, against a real MySQL and a scripted TiDB.
 
 mod connection;
+mod contract;
 mod ddl;
 mod fence;
 mod ledger;
@@ -40,6 +41,7 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
         )*};
     }
     cases![
+        contract::every_clause_that_applies_is_kept,
         values::every_type_is_written_and_found_exactly,
         values::json_number_changes_only_its_type,
         values::row_larger_than_a_packet,
@@ -61,6 +63,8 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
         recovery::unknown_outcome_stops,
         ledger::clearing_spares_other_changefeeds,
         ledger::rows_of_ticdc_are_inherited,
+        ledger::frozen_sample_is_resumed_from,
+        ledger::newer_format_is_refused_and_left_alone,
         fence::earlier_term_writes_nothing,
         fence::frozen_writer_neither_lands_nor_blocks,
         fence::writer_that_cannot_be_killed_is_revoked,

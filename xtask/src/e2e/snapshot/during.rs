@@ -1,16 +1,15 @@
 //! What may happen while `cdc run` copies.
 
 use std::fs;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
 use tiderace_common::KeyRange;
-use tiderace_testbed::cluster::{ClusterOptions, RegionFault};
+use tiderace_testbed::unstable::cluster::{ClusterOptions, RegionFault};
 
 use super::rig::{Ground, REGIONS, ROWS, Rig};
 use super::writer::Writer;
+use crate::e2e::cdc::EVERY_TABLE;
 
 /// Most of them would fail downstream, or leave other rows, if they ran before their table was copied.
 const CHANGES: &str = "
@@ -80,13 +79,7 @@ pub(super) async fn kill_redoes_no_finished_range(ground: Ground<'_>) -> Result<
     rig.start_held(std::slice::from_ref(&held)).await?;
     let copied = 2 * ROWS - ROWS / REGIONS;
     rig.await_value("SELECT (SELECT COUNT(*) FROM d.a) + (SELECT COUNT(*) FROM d.b)", copied).await?;
-    rig.wait("those rows to be saved as copied", async |rig| {
-        let saved: Value = serde_json::from_slice(&fs::read(checkpoint_file(rig))?)?;
-        let mut changefeeds = saved["changefeeds"].as_object().into_iter().flat_map(|all| all.values());
-        ensure!(changefeeds.any(|changefeed| changefeed["snapshot"]["rows"] == copied), "the file has {saved}");
-        Ok(())
-    })
-    .await?;
+    rig.await_saved_rows(copied).await?;
     rig.kill().await?;
 
     // What is finished is a set of keys, whatever has become of the regions.
@@ -117,8 +110,27 @@ pub(super) fn expect_read_once(rig: &Rig<'_>, regions: &[KeyRange]) -> Result<()
     Ok(())
 }
 
-fn checkpoint_file(rig: &Rig<'_>) -> PathBuf {
-    rig.dir.join("data/checkpoint.json")
+pub(super) async fn changed_route_is_refused_until_it_is_put_back(ground: Ground<'_>) -> Result<()> {
+    let mut rig = Rig::new(ground).await?;
+    let held = rig.create("t").await?.split_off(REGIONS - 1);
+    rig.start_held(&held).await?;
+    rig.await_value("SELECT COUNT(*) FROM d.t", ROWS - ROWS / REGIONS).await?;
+    rig.await_saved_rows(ROWS - ROWS / REGIONS).await?;
+    rig.kill().await?;
+    rig.reads.release();
+
+    rig.cdc.configure(&format!("{EVERY_TABLE}[[sink.dispatchers]]\nmatcher = ['d.t']\ntarget-table = 'elsewhere'"))?;
+    // A refusal that saved the new routing would let the second start through.
+    for _ in 0..2 {
+        rig.cdc.start()?;
+        let last = rig.await_refusal().await?;
+        ensure!(last.contains("the routing has changed") && last.contains("put it back"), "it ended with {last}");
+        rig.expect("SELECT GROUP_CONCAT(table_name) FROM information_schema.tables WHERE table_schema = 'd'", "t")
+            .await?;
+    }
+    rig.cdc.configure(EVERY_TABLE)?;
+    rig.cdc.start()?;
+    rig.finish().await
 }
 
 /// Putting the data directory back is as if the kill had fallen between writing rows and saving that.
@@ -126,13 +138,13 @@ pub(super) async fn unsaved_rows_are_not_doubled_even_without_a_key(ground: Grou
     let mut rig = Rig::new(ground).await?;
     let tables = [rig.create("keyed").await?, rig.create_keyed_by("keyless", "").await?];
     rig.start_held(&tables.concat()).await?;
-    let saved = fs::read(checkpoint_file(&rig))?;
+    let saved = fs::read(rig.checkpoint_file())?;
     rig.reads.hold(tables.map(|mut regions| regions.remove(0)));
     for table in ["keyed", "keyless"] {
         rig.await_value(&format!("SELECT COUNT(*) FROM d.{table}"), ROWS - ROWS / REGIONS).await?;
     }
     rig.kill().await?;
-    fs::write(checkpoint_file(&rig), saved)?;
+    fs::write(rig.checkpoint_file(), saved)?;
     rig.cdc.start()?;
     rig.finish().await
 }

@@ -1,6 +1,6 @@
 //! A downstream that has some of the tables already.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
 use super::rig::{Ground, ROWS, Rig};
 
@@ -29,12 +29,9 @@ pub(super) async fn rows_downstream_are_refused_then_kept(ground: Ground<'_>) ->
     // A restart must not take the rows for its own.
     for _ in 0..2 {
         rig.cdc.start()?;
-        let Err(error) = rig.catch_up().await else { bail!("a table with rows was accepted") };
-        let log = rig.cdc.log()?;
-        let last = log.lines().last().unwrap_or_default();
-        let has_failed = error.to_string().starts_with("cdc ended (exit status: 1)");
+        let last = rig.await_refusal().await?;
         let is_clear = last.contains("used") && !last.contains("bare") && last.contains("existing-rows");
-        ensure!(has_failed && is_clear, "expected a refusal that names the table and the way out, but {error:#}");
+        ensure!(is_clear, "expected a refusal that names the table and the way out, but {last}");
         rig.expect("SELECT GROUP_CONCAT(note ORDER BY id) FROM d.used", "foreign,stale").await?;
         rig.expect("SELECT COUNT(*) FROM d.bare", 0).await?;
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use mysql_async::prelude::Queryable;
-use tiderace_testbed::tidb::{TableName, Transaction};
+use tiderace_testbed::unstable::tidb::{TableName, Transaction};
 
 use super::rig::{Ground, ROWS, Rig};
 use crate::bench::usage::peak_rss_mib;

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use reqwest::{Method, StatusCode};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tiderace_common::KeyRange;
-use tiderace_testbed::cluster::ClusterOptions;
+use tiderace_testbed::unstable::cluster::ClusterOptions;
 
 use super::during::expect_read_once;
 use super::limits::{LEAST_TIME, RATE};
@@ -39,11 +40,21 @@ async fn start(ground: Ground<'_>, nodes: usize) -> Result<(Rig<'_>, Etcd)> {
 
 /// Runs `cdc cli changefeed` on the rig's changefeed. `line` is split at its spaces.
 async fn cli(rig: &Rig<'_>, line: &str) -> Result<()> {
+    spawn_cli(rig, line, "cli.log")?.succeed_within(CLI_LIMIT).await
+}
+
+fn spawn_cli(rig: &Rig<'_>, line: &str, log: &str) -> Result<Process> {
     let node = rig.nodes.iter().find(|node| node.process.is_some()).context("no node runs")?;
     let mut command = std::process::Command::new(&rig.binaries.cdc);
     command.env_clear().env("HOME", rig.dir).args(["cli", "changefeed"]).args(line.split_whitespace());
     command.args(["-c", "main", "--server", &format!("http://{}", node.address())]);
-    Process::spawn("cdc cli", &mut command, &rig.dir.join("cli.log"))?.succeed_within(CLI_LIMIT).await
+    Process::spawn("cdc cli", &mut command, &rig.dir.join(log))
+}
+
+async fn expect_failure(mut cli: Process, words: &str) -> Result<()> {
+    let (status, log) = (cli.end_within(CLI_LIMIT).await?, cli.log_tail());
+    ensure!(status.code() == Some(1) && log.contains(words), "expected {words:?}, but it ended with {status}\n{log}");
+    Ok(())
 }
 
 async fn create(rig: &Rig<'_>, flags: &str) -> Result<()> {
@@ -167,6 +178,31 @@ pub(super) async fn table_is_copied_again_while_the_others_flow(ground: Ground<'
     let (status, text) = rig.api()?.send(Method::POST, &format!("{CHANGEFEED}/snapshot"), &unknown).await?;
     ensure!(status == StatusCode::BAD_REQUEST && text.contains("unknown"), "an unknown table gives {status}: {text}");
     rig.finish().await
+}
+
+pub(super) async fn wait_fails_if_nothing_was_copied(ground: Ground<'_>) -> Result<()> {
+    let (mut rig, _etcd) = start(ground, 1).await?;
+    let regions = rig.create("t").await?;
+    let plain = format!("create --sink-uri {}", rig.servers.downstream.url());
+    expect_failure(spawn_cli(&rig, &format!("{plain} --wait"), "create.log")?, "needs --initial-snapshot").await?;
+    cli(&rig, &plain).await?;
+    expect_failure(spawn_cli(&rig, "snapshot --wait", "none.log")?, "has no snapshot").await?;
+
+    rig.reads.hold(regions);
+    let mut waiting = spawn_cli(&rig, "snapshot --schema d --table t --no-confirm --wait", "wait.log")?;
+    rig.await_held_scan().await?;
+    // The table leaves the filter while this one is not looking, so it never sees the changefeed stopped.
+    waiting.freeze()?;
+    cli(&rig, "pause").await?;
+    expect_failure(spawn_cli(&rig, "snapshot --wait", "stopped.log")?, "the changefeed is stopped").await?;
+    let narrower = json!({"replica_config": {"filter": {"rules": ["d.other"]}}});
+    let (status, text) = rig.api()?.send(Method::PUT, CHANGEFEED, &narrower).await?;
+    ensure!(status == StatusCode::OK, "the update gives {status}: {text}");
+    cli(&rig, "resume").await?;
+    await_progress(&mut rig, json!({"state": "done", "tables_total": 0, "rows": 0})).await?;
+    waiting.signal(Signal::CONT)?;
+    expect_failure(waiting, "t was not copied").await?;
+    rig.expect("SELECT COUNT(*) FROM d.t", 0).await
 }
 
 pub(super) async fn table_that_is_copied_again_outlives_a_kill(ground: Ground<'_>) -> Result<()> {

@@ -1,16 +1,17 @@
 //! A testbed that follows the source, tables of the database `d` that lie in several regions, and `cdc` in either form.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::FutureExt;
 use mysql_async::prelude::Queryable;
+use serde_json::Value;
 use tiderace_common::{KeyRange, Span, Ts};
-use tiderace_testbed::cluster::{Cluster, ClusterOptions, Reads};
-use tiderace_testbed::follow::{self, Follower, Progress};
-use tiderace_testbed::tidb::{TableName, Tidb, TidbOptions};
+use tiderace_testbed::unstable::cluster::{Cluster, ClusterOptions, Reads};
+use tiderace_testbed::unstable::follow::{self, Follower, Progress};
+use tiderace_testbed::unstable::tidb::{TableName, Tidb, TidbOptions};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -131,6 +132,28 @@ impl<'a> Rig<'a> {
     pub(super) async fn await_held_scan(&mut self) -> Result<()> {
         self.wait("a scan of a held region", async |this| this.reads.waiting().pop().context("none waits").map(drop))
             .await
+    }
+
+    pub(super) fn checkpoint_file(&self) -> PathBuf {
+        self.dir.join("data/checkpoint.json")
+    }
+
+    /// Waits until `cdc run` has saved so many rows as copied.
+    pub(super) async fn await_saved_rows(&mut self, rows: usize) -> Result<()> {
+        self.wait("the rows to be saved as copied", async |this| {
+            let saved: Value = serde_json::from_slice(&std::fs::read(this.checkpoint_file())?)?;
+            let mut changefeeds = saved["changefeeds"].as_object().into_iter().flat_map(|all| all.values());
+            ensure!(changefeeds.any(|changefeed| changefeed["snapshot"]["rows"] == rows), "the file has {saved}");
+            Ok(())
+        })
+        .await
+    }
+
+    /// Expects `cdc run` to exit with 1 before it has caught up. Returns the last line of its log.
+    pub(super) async fn await_refusal(&mut self) -> Result<String> {
+        let Err(error) = self.catch_up().await else { bail!("cdc went on instead of refusing") };
+        ensure!(error.to_string().starts_with("cdc ended (exit status: 1)"), "expected a refusal, but {error:#}");
+        Ok(self.cdc.log()?.lines().last().unwrap_or_default().to_owned())
     }
 
     /// Sends `cdc run` SIGKILL, and waits until the testbed has dropped its scans.

@@ -1,8 +1,6 @@
 //! sysbench writes while `cdc run` is killed at its worst moments. Locks held downstream put it
 //! there, so that the moments do not depend on the machine's speed.
 
-use std::path::Path;
-use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -12,7 +10,8 @@ use mysql_async::prelude::Queryable;
 use super::destination::Replica;
 use super::pipeline::{Pipeline, Setup};
 use super::servers::{Servers, end_sessions, sessions};
-use crate::e2e::process::{Process, find_program};
+use crate::e2e::process::Process;
+use crate::e2e::sysbench;
 
 const TABLES: usize = 4;
 /// Far more rows than the run changes, so that a lost write is seldom repaired by a later one.
@@ -44,12 +43,11 @@ const DDLS: [(&str, &str); 5] = [
 ];
 
 pub(super) async fn run(servers: &mut Servers, setup: Setup<'_>) -> Result<()> {
-    let sysbench = find_program("sysbench")
-        .context("sysbench is not on PATH: install it, for example with `apt-get install sysbench`")?;
     let port = servers.source.port();
     let spawn = |action| {
-        let log = setup.dir.join("sysbench.log");
-        Process::spawn("sysbench", sysbench_command(&sysbench, port).arg(action), &log)
+        let mut command = sysbench::command(port, TABLES as u64, TABLE_SIZE as u64)?;
+        command.args(["--threads=2", "--rate=100", "--time=900"]).args(sysbench::BESIDE_DDL).arg(action);
+        Process::spawn("sysbench", &mut command, &setup.dir.join("sysbench.log"))
     };
     let mut replica = Replica::default();
     let pipeline = Pipeline::start(servers, &mut replica, setup).await?;
@@ -67,17 +65,6 @@ pub(super) async fn run(servers: &mut Servers, setup: Setup<'_>) -> Result<()> {
         run.kill_recovering(ddl, delay).await.context(ddl)?;
     }
     run.finish().await
-}
-
-fn sysbench_command(sysbench: &Path, port: u16) -> Command {
-    let mut command = Command::new(sysbench);
-    command.args(["oltp_write_only", "--mysql-host=127.0.0.1", "--mysql-user=root"]);
-    command.arg(format!("--mysql-port={port}"));
-    command.args([format!("--tables={TABLES}"), format!("--table-size={TABLE_SIZE}")]);
-    command.args(["--threads=2", "--rate=100", "--time=900", "--rand-type=uniform"]);
-    // Deadlocks, lock timeouts, and a table changed under a transaction.
-    command.args(["--db-ps-mode=disable", "--mysql-ignore-errors=1213,1205,1412"]);
-    command
 }
 
 /// What has become of a DDL downstream when `cdc` dies.

@@ -3,16 +3,15 @@
 use std::cell::RefCell;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use tempfile::TempDir;
 
 use super::pipeline::Setup;
 use super::servers::Servers;
 use super::tally::Tally;
 use crate::e2e::Args;
 use crate::e2e::binaries::Binaries;
+use crate::e2e::cases::Attempt;
 use crate::e2e::mysql::Mysql;
 use crate::report::Report;
 use crate::workspace;
@@ -86,11 +85,11 @@ impl<C: Case> Run<'_, C> {
         let mut reusable = None;
         for (name, case) in std::iter::from_fn(|| self.queue.borrow_mut().next()) {
             let mut servers = clean_servers(reusable.take(), self.mysql).await?;
-            let dir = TempDir::with_prefix("tiderace-e2e-")?;
+            let attempt = Attempt::begin()?;
             let seed = seed_for(&name, self.args.chaos.unwrap_or(0));
             let setup = Setup {
                 binaries: &self.binaries,
-                dir: dir.path(),
+                dir: attempt.dir(),
                 seed,
                 chaos: self.args.chaos.map(|_| seed),
                 kills: self.args.kills,
@@ -99,17 +98,16 @@ impl<C: Case> Run<'_, C> {
                 zone: None,
                 sink_parameters: None,
             };
-            let started = Instant::now();
             let outcome = case.run(&mut servers, setup).await;
             let mut report = self.report.borrow_mut();
             match outcome {
-                Ok(Outcome::Passed) => report.pass(format_args!("{name} ({:.1?})", started.elapsed())),
+                Ok(Outcome::Passed) => attempt.record(&mut report, name, Ok(())),
                 Ok(Outcome::Skipped(reason)) => report.skip(name, reason),
                 // The servers go too, in whatever state the failure left them.
                 Err(error) => {
-                    let dir = dir.keep();
-                    servers.copy_logs(&dir)?;
-                    report.fail(name, format_args!("{error:#}\nlogs: {}", dir.display()));
+                    let copied = servers.copy_logs(attempt.dir());
+                    attempt.record(&mut report, name, Err(error));
+                    copied?;
                     continue;
                 }
             }

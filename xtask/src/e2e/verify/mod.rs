@@ -3,8 +3,11 @@
 //! Repairs are applied by the `mysql` client, and then judged by the `sql` suite's own comparison.
 
 mod cases;
+mod keys;
+mod memory;
 mod moving;
 mod planted;
+mod reads;
 mod rig;
 mod settings;
 
@@ -30,13 +33,15 @@ const SCENARIOS: [(&str, Scenario); 8] = [
     ("under_load", Scenario::UnderLoad),
 ];
 /// Left out of a sample.
-const LONG_SCENARIOS: [(&str, Scenario); 2] = [("far_behind", Scenario::FarBehind), ("large", Scenario::Large)];
+const LONG_SCENARIOS: [(&str, Scenario); 3] =
+    [("far_behind", Scenario::FarBehind), ("large", Scenario::Large), ("memory", Scenario::Memory)];
 
 #[derive(Clone, Copy)]
 enum Scenario {
     EveryType,
     EveryKey,
     Large,
+    Memory,
     Definitions,
     Filters,
     Errors,
@@ -69,8 +74,9 @@ impl Case for VerifyCase {
         match &self.subject {
             Subject::File(file) => cases::run(stage, file).await,
             Subject::Scenario(_, Scenario::EveryType) => planted::every_type(stage).await,
-            Subject::Scenario(_, Scenario::EveryKey) => planted::every_key(stage).await,
+            Subject::Scenario(_, Scenario::EveryKey) => keys::every_key(stage).await,
             Subject::Scenario(_, Scenario::Large) => planted::large(stage).await,
+            Subject::Scenario(_, Scenario::Memory) => memory::stays_bounded(stage).await,
             Subject::Scenario(_, Scenario::Definitions) => settings::definitions(stage).await,
             Subject::Scenario(_, Scenario::Filters) => settings::filters(stage).await,
             Subject::Scenario(_, Scenario::Errors) => settings::errors(stage).await,

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use mysql_async::prelude::Queryable;
 
 use super::rig::{Rig, Stage};
@@ -12,7 +12,7 @@ use crate::e2e::process::Deadline;
 use crate::e2e::sql::destination::Replica;
 
 /// A run that finds nothing ends as soon as it knows, so only a machine that stands still this long can fail it.
-const PATIENT: &[&str] = &["--wait", "60s", "--range-rows", "40"];
+const PATIENT: &[&str] = &["--wait", "60s", "--range-rows", "8"];
 const TABLES: &str = "
     CREATE DATABASE d; USE d;
     CREATE TABLE hot (id INT PRIMARY KEY, n INT);
@@ -98,7 +98,14 @@ pub(super) async fn under_load(stage: Stage<'_>) -> Result<()> {
             "extra `d`.`churn` (`id`=900)",
             "extra `d`.`hot_keyless` (`n`=-1)",
         ];
-        rig.verify(&["--wait", "10s", "--range-rows", "40"]).await?.expect(1, &planted).map(drop)
+        // A changefeed that lags by more than the wait is rightly reported, so only a run in which it did not counts.
+        for seconds in [3, 6, 12, 24, 48, 96] {
+            let (ended, lag) = rig.verify_with_lag(&["--wait", &format!("{seconds}s"), "--range-rows", "8"]).await?;
+            if lag < Duration::from_secs(seconds) {
+                return ended.expect(1, &planted).map(drop);
+            }
+        }
+        bail!("the changefeed never kept up for a whole run")
     };
     beside(&rig.pipeline.servers.source, Duration::from_millis(20), writes, work).await
 }

@@ -1,8 +1,8 @@
-//! Missing, extra and altered rows of every type and under every kind of key.
+//! Missing, extra and altered rows of every type, and in large numbers.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::rig::{AT_REST, Rig, Stage};
+use super::rig::{AT_REST, Rig, Stage, numbers};
 use crate::e2e::sql::destination::Replica;
 
 /// A column's type, a value, and the nearest other value.
@@ -54,43 +54,6 @@ const TYPES: [[&str; 3]; 41] = [
     ["VECTOR(2)", "STRING_TO_VECTOR('[0.1,-2]')", "STRING_TO_VECTOR('[0.10000001,-2]')"],
 ];
 
-const CLUSTERED: &str = "/*T![clustered_index] CLUSTERED */";
-/// A table, its key column's type and the SQL for it from a number `n`, and the rest of its definition.
-const KEYS: [[&str; 4]; 15] = [
-    ["signed", "BIGINT", "(n - 20) * 400000000000000000", "PRIMARY KEY (k))"],
-    ["unsigned", "BIGINT UNSIGNED", "CAST(n AS UNSIGNED) * 450000000000000000", "PRIMARY KEY (k))"],
-    ["composite", "INT", "n DIV 12 - 1", "PRIMARY KEY (k, n) {clustered})"],
-    ["composite_unsigned", "INT UNSIGNED", "n DIV 3", "PRIMARY KEY (k, n) {clustered})"],
-    ["text_first", "VARCHAR(9)", "n % 3", "PRIMARY KEY (k, n) {clustered})"],
-    [
-        "collated",
-        "VARCHAR(9) COLLATE utf8mb4_general_ci",
-        "CONCAT(IF(n % 2, 'a', 'B'), n)",
-        "PRIMARY KEY (k) {clustered})",
-    ],
-    ["prefixed", "VARCHAR(20)", "CONCAT(100 - n, ' and more')", "PRIMARY KEY (k(3)) {clustered})"],
-    ["bytes", "VARBINARY(9)", "UNHEX(HEX(n * 6))", "PRIMARY KEY (k) {clustered})"],
-    ["decimals", "DECIMAL(9,3)", "(20 - n) / 8", "PRIMARY KEY (k) {clustered})"],
-    ["floats", "FLOAT", "n / 10", "UNIQUE KEY (k))"],
-    ["times", "TIMESTAMP(2)", "FROM_UNIXTIME(1636261200 + n * 180.5)", "PRIMARY KEY (k))"],
-    ["row_id", "INT", "n * 17 % 41", "UNIQUE KEY (k))"],
-    ["hashed", "INT", "n", "PRIMARY KEY (k)) PARTITION BY HASH (k) PARTITIONS 3"],
-    [
-        "ranged",
-        "INT",
-        "-n",
-        "UNIQUE KEY (k)) PARTITION BY RANGE (k) (PARTITION a VALUES LESS THAN (-9), PARTITION b VALUES LESS THAN MAXVALUE)",
-    ],
-    ["members", "ENUM('z','y','x')", "n % 3 + 1", "PRIMARY KEY (k, n))"],
-];
-
-fn numbers(range: std::ops::RangeInclusive<usize>) -> String {
-    let (first, last) = range.into_inner();
-    format!(
-        "(WITH RECURSIVE s (n) AS (SELECT {first} UNION ALL SELECT n + 1 FROM s WHERE n < {last}) SELECT n FROM s) s"
-    )
-}
-
 pub(super) async fn every_type(stage: Stage<'_>) -> Result<()> {
     let mut replica = Replica::default();
     let mut rig = Rig::start(stage, &mut replica).await?;
@@ -134,54 +97,6 @@ pub(super) async fn every_type(stage: Stage<'_>) -> Result<()> {
     rig.downstream(&sql).await?;
     let ended = rig.verify(AT_REST).await?.expect(1, &findings)?;
     rig.expect_repair(&ended).await
-}
-
-pub(super) async fn every_key(stage: Stage<'_>) -> Result<()> {
-    let mut replica = Replica::default();
-    let mut rig = Rig::start(stage, &mut replica).await?;
-    let insert = |[table, _, key, _]: [&str; 4], rows| {
-        format!("INSERT INTO d.`{table}` SELECT {key}, n, n FROM {};", numbers(rows))
-    };
-    let mut sql = "CREATE DATABASE d;".to_owned();
-    for key @ [table, kind, _, rest] in KEYS {
-        let rest = rest.replace("{clustered}", CLUSTERED);
-        sql += &format!("CREATE TABLE d.`{table}` (k {kind} NOT NULL, n INT NOT NULL, v INT, {rest};");
-        sql += &format!("{} DELETE FROM d.`{table}` WHERE n = 25;", insert(key, 1..=39));
-    }
-    sql += "CREATE TABLE d.two_keys (id INT PRIMARY KEY, u INT UNIQUE); INSERT INTO d.two_keys VALUES (1, 1), (2, 2), (3, 3)";
-    rig.replicate(&sql).await?;
-    let in_ranges = ["--wait", "0s", "--range-rows", "5"];
-    rig.expect_equal(&in_ranges, 38 * KEYS.len() + 3).await?;
-
-    // Extra rows lie before, among and after the others.
-    let (mut sql, mut findings) = (String::new(), Vec::new());
-    for key @ [table, ..] in KEYS {
-        sql += &format!("DELETE FROM d.`{table}` WHERE n IN (1, 21); UPDATE d.`{table}` SET v = 0 WHERE n IN (2, 39);");
-        sql.extend([0, 25, 40].map(|n| insert(key, n..=n)));
-        let kinds = ["missing", "missing", "altered", "altered", "extra", "extra", "extra"];
-        findings.extend(kinds.map(|kind| format!("{kind} `d`.`{table}` ")));
-    }
-    sql += "UPDATE d.collated SET k = 'A3' WHERE k = 'a3'; UPDATE d.prefixed SET k = '97 and less' WHERE n = 3;
-            ALTER TABLE d.two_keys DROP PRIMARY KEY, MODIFY id INT NULL;
-            DELETE FROM d.two_keys WHERE id < 3; INSERT INTO d.two_keys VALUES (1, 2), (2, 1), (3, 9), (NULL, 8)";
-    let exact = [
-        "missing `d`.`collated` (`k`='a3')",
-        "extra `d`.`collated` (`k`='A3')",
-        "missing `d`.`prefixed` (`k`='97 and more')",
-        "extra `d`.`prefixed` (`k`='97 and less')",
-        "altered `d`.`two_keys` (`id`=1): `u`",
-        "altered `d`.`two_keys` (`id`=2): `u`",
-        "extra `d`.`two_keys` (`id`=3)",
-        "extra `d`.`two_keys` (`id`=NULL)",
-    ];
-    findings.splice(..0, exact.map(str::to_owned));
-    rig.downstream(&sql).await?;
-    rig.verify(AT_REST).await?.expect(1, &findings).context("in one range")?;
-    let ended = rig.verify(&in_ranges).await?.expect(1, &findings)?;
-    rig.pipe(&ended.repair, &rig.pipeline.servers.downstream, &[]).await?;
-    rig.downstream("ALTER TABLE d.two_keys ADD PRIMARY KEY (id)").await?;
-    let rows = rig.pipeline.verify().await?;
-    rig.expect_equal(&in_ranges, rows).await
 }
 
 /// More keys than are sorted in memory, and more differences than are checked again at once.

@@ -4,11 +4,14 @@ use std::cell::Cell;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 use mysql_async::prelude::Queryable;
+use tiderace_common::Ts;
 
+use crate::bench::usage::peak_rss_mib;
+use crate::e2e::checkpoint::Checkpoint;
 use crate::e2e::mysql::Server;
 use crate::e2e::process::{Deadline, Process};
 use crate::e2e::sql::destination::Replica;
@@ -18,7 +21,7 @@ use crate::e2e::sql::servers::Servers;
 pub(super) const PASSWORD: &str = "s3cret-of-the-reader";
 /// With nothing in flight, there is nothing to wait for.
 pub(super) const AT_REST: &[&str] = &["--wait", "0s"];
-const LIMIT: Duration = Duration::from_secs(300);
+pub(super) const LIMIT: Duration = Duration::from_secs(300);
 /// A session in which any value can be written.
 const LENIENT: &str = "SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES', foreign_key_checks = 0";
 
@@ -99,6 +102,24 @@ impl<'a> Rig<'a> {
         self.spawn(flags)?.end().await
     }
 
+    /// Also returns the most that the changefeed can have lagged by meanwhile.
+    pub(super) async fn verify_with_lag(&self, flags: &[&str]) -> Result<(Ended, Duration)> {
+        let (mut checkpoint, mut lag) = (Checkpoint::in_dir(&self.setup.dir.join("data")), Duration::ZERO);
+        checkpoint.poll()?;
+        let (mut run, deadline) = (self.spawn(flags)?, Deadline::after(LIMIT));
+        loop {
+            let has_ended = run.process.check_alive().is_err();
+            // Against the checkpoint from before the pause, in case this process has stood still too.
+            let reached = Duration::from_millis(Ts(checkpoint.ts().unwrap_or(0)).physical_ms());
+            checkpoint.poll()?;
+            lag = lag.max(UNIX_EPOCH.elapsed()?.saturating_sub(reached));
+            if has_ended {
+                return Ok((run.end().await?, lag));
+            }
+            deadline.tick(|| "cdc verify to end".to_owned()).await?;
+        }
+    }
+
     /// Expects it to find nothing, in so many rows.
     pub(super) async fn expect_equal(&self, flags: &[&str], rows: usize) -> Result<()> {
         self.verify(flags).await?.expect(0, &[""; 0])?.sums_up(&format!("equal: compared {rows} row")).map(drop)
@@ -137,6 +158,16 @@ impl Run {
         ensure!([&stdout, &log, &repair].iter().all(|text| !text.contains(PASSWORD)), "the password was shown");
         let lines = stdout.lines().map(str::to_owned).collect();
         Ok(Ended { code, lines, log, repair: self.stem.with_extension("sql") })
+    }
+
+    /// Also returns its peak resident memory, as of a few milliseconds before its end.
+    pub(super) async fn end_with_peak_mib(self) -> Result<(Ended, f64)> {
+        let (mut peak, deadline) = (peak_rss_mib(&self.process)?, Deadline::after(LIMIT));
+        while let Ok(higher) = peak_rss_mib(&self.process) {
+            peak = higher;
+            deadline.tick(|| "cdc verify to end".to_owned()).await?;
+        }
+        Ok((self.end().await?, peak))
     }
 
     fn read(&self, extension: &str) -> Result<String> {
@@ -181,11 +212,24 @@ impl Ended {
         Ok(self)
     }
 
+    pub(super) fn never_logs(self, words: &str) -> Result<Self> {
+        ensure!(!self.log.contains(words), "the log has {words:?}:\n{}", self.log);
+        Ok(self)
+    }
+
     /// Expects an error with `words`, and no verdict.
     pub(super) fn fails_with(self, words: &str) -> Result<()> {
         ensure!(self.lines.is_empty(), "it printed {:?}", self.lines);
         self.exits_with(2)?.logs(words).map(drop)
     }
+}
+
+/// A derived table with the column `n`.
+pub(super) fn numbers(range: std::ops::RangeInclusive<usize>) -> String {
+    let (first, last) = range.into_inner();
+    format!(
+        "(WITH RECURSIVE s (n) AS (SELECT {first} UNION ALL SELECT n + 1 FROM s WHERE n < {last}) SELECT n FROM s) s"
+    )
 }
 
 async fn execute(server: &Server, sql: &str) -> Result<()> {

@@ -115,6 +115,7 @@ pub(super) async fn errors(stage: Stage<'_>) -> Result<()> {
         (&["--no-such-flag"][..], "--no-such-flag"),
         (&[&uri], "unexpected argument"),
         (&["--wait", "soon"], "not a duration"),
+        (&["--max-wait", "25h"], "at most 24h"),
         (&["--range-rows", "0"], "--range-rows"),
         (&["--repair-sql", "/dev/null/repair.sql"], "cannot write the repair SQL"),
         (&["--temp-dir", "/dev/null/temp"], "/dev/null/temp"),

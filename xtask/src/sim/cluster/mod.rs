@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tiderace_common::{Error, NodeId, Result};
-use tiderace_maintainer::cluster::{Directory, Member};
+use tiderace_maintainer::unstable::{Directory, Member};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 

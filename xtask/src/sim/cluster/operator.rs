@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tiderace_common::Result;
-use tiderace_maintainer::cluster::{ChangefeedInfo, State};
+use tiderace_maintainer::unstable::{ChangefeedInfo, State};
 use tokio::time::{Instant, sleep};
 
 use super::Cluster;

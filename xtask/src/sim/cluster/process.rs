@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use tiderace_common::{Changefeed, Error, ErrorKind, EventService, MaintainerEpoch, NodeId, Result, Sink, Transport};
-use tiderace_maintainer::cluster::{Host, Liveness, Member, MemberOptions, NodeInfo, Record, Setup};
+use tiderace_maintainer::unstable::{Host, Liveness, Member, MemberOptions, NodeInfo, Record, Setup};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -119,6 +119,8 @@ impl Host for ModelHost {
         stop: CancellationToken,
     ) -> Pin<Box<dyn Future<Output = ()> + Send>> {
         let feed = &self.world.feeds[&changefeed.id];
-        Box::pin(feed.dispatchers(maintainer, self.broker.clone(), sink, self.transport.clone()).run(stop))
+        Box::pin(
+            feed.dispatchers(maintainer, self.broker.clone(), sink, self.transport.clone()).run(stop.cancelled_owned()),
+        )
     }
 }

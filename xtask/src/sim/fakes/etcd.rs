@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tiderace_common::mock::FakeKeyValue;
-use tiderace_common::{Condition, Entry, KeyChange, KeyValueStore, LeaseId, Result, Revision, Write};
+use tiderace_common::{Condition, Entry, KeyChange, KeyValueStore, LeaseId, MemoryKeyValue, Result, Revision, Write};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
@@ -18,7 +17,7 @@ const LATEST_COMMIT_MS: u64 = 12_000;
 /// Its leases run on while it is away.
 pub(crate) struct Etcd {
     pub chaos: Arc<Chaos>,
-    pub store: FakeKeyValue,
+    pub store: MemoryKeyValue,
     pub away: Spell,
     /// Is shown each write as it is made.
     pub observe: Box<dyn Fn(&Write) + Send + Sync>,

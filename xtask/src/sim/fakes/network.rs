@@ -81,7 +81,7 @@ impl EventService for LossyEvents {
                 () = link.carry(far.events, near_events, EVENTS, Link::see_event) => {}
             }
         });
-        Ok(EventConnection { requests, events })
+        Ok(EventConnection::new(requests, events))
     }
 }
 
@@ -131,7 +131,7 @@ impl Link {
     }
 
     fn see_event(&self, sent: &StreamEvent) {
-        let StreamEvent { dispatcher, epoch, sequence, event } = sent;
+        let StreamEvent { dispatcher, epoch, sequence, event, .. } = sent;
         let brief = std::fmt::from_fn(|f| match event {
             Event::Handshake(schema) => write!(f, "Handshake({:?})", schema.as_ref().map(|schema| schema.name())),
             Event::Rows(rows) => write!(f, "{} rows up to {:?}", rows.rows.len(), rows.cursor),

@@ -70,7 +70,7 @@ impl ModelStore {
     fn progress(&self, id: ReaderId, reader: &Subscribed) -> ReadProgress {
         let mut commits = self.changes(&reader.span).map(|change| change.commit_ts);
         let last_commit = commits.rfind(|ts| *ts <= reader.resolved).unwrap_or_default();
-        ReadProgress { reader: id, resolved: reader.resolved, last_commit }
+        ReadProgress::new(id, reader.resolved, last_commit)
     }
 }
 

@@ -138,7 +138,7 @@ impl Transport for LossyTransport {
             route.judge(|state| state.control.check_order((&mut state.judge, chaos), to, *id, order));
         }
         for (delay, order) in disturb(chaos, ORDERS, &mut batch.orders) {
-            route.deliver_late(delay, Orders { orders: vec![order], ..batch });
+            route.deliver_late(delay, Orders::new(batch.epoch, batch.start_floor, batch.checkpoint, vec![order]));
         }
         route.deliver(batch);
         chaos.pause().await;
@@ -152,7 +152,11 @@ impl Transport for LossyTransport {
             route.feed.trace(format_args!("reports from {} {status:?}", self.machine.id));
             route.judge(|state| state.control.check_status(&state.judge, status));
         }
-        let only = |statuses, failure| Reports { statuses, failure, ..Reports::new(self.node(), route.epoch) };
+        let only = |statuses, failure| {
+            let mut reports = Reports::new(self.node(), route.epoch).with_statuses(statuses);
+            reports.failure = failure;
+            reports
+        };
         for (delay, status) in disturb(chaos, REPORTS, &mut batch.statuses) {
             route.deliver_late(delay, only(vec![status], None));
         }
@@ -160,7 +164,8 @@ impl Transport for LossyTransport {
         for (delay, failure) in disturb(chaos, REPORTS, &mut failure) {
             route.deliver_late(delay, only(Vec::new(), Some(failure)));
         }
-        route.deliver(Reports { failure: failure.pop(), ..batch });
+        batch.failure = failure.pop();
+        route.deliver(batch);
         chaos.pause().await;
         Ok(())
     }

@@ -153,14 +153,10 @@ impl Writer<'_> {
                 };
                 Row(table.columns.iter().map(|column| (*column, value(*column))).collect())
             });
-            let [old_value, value] = [&before, &after].map(|row| row.as_ref().map(|row| row.encode(table)));
-            self.history.stored.entry(id).or_default().push(RawChange {
-                commit_ts,
-                start_ts,
-                key: row_key(id, key).into(),
-                value: value.unwrap_or_default(),
-                old_value: old_value.unwrap_or_default(),
-            });
+            let [old_value, value] =
+                [&before, &after].map(|row| row.as_ref().map(|row| row.encode(table)).unwrap_or_default());
+            let stored = RawChange::new(commit_ts, start_ts, row_key(id, key), value, old_value);
+            self.history.stored.entry(id).or_default().push(stored);
             self.history.changes.entry(id).or_default().push(Change { commit_ts, start_ts, key, before, after });
         }
     }
@@ -182,12 +178,9 @@ impl Writer<'_> {
         for table in catalog.tables.values() {
             self.known.extend(table.physical_ids().map(|id| (id, table.clone())));
         }
-        let job_row = job.as_ref().map(|job| RawChange {
-            commit_ts: ts,
-            start_ts: ts.prev(),
-            key: row_key(JOB_TABLE, job.id).into(),
-            value: encode_row(&[(JOB_META_COLUMN, Value::Binary(job.document().to_string().as_bytes()))]).into(),
-            old_value: Bytes::new(),
+        let job_row = job.as_ref().map(|job| {
+            let value = encode_row(&[(JOB_META_COLUMN, Value::Binary(job.document().to_string().as_bytes()))]);
+            RawChange::new(ts, ts.prev(), row_key(JOB_TABLE, job.id), value, Bytes::new())
         });
         self.history.steps.push(Step { ts, job_row, meta: catalog.meta_since(&before), job, catalog });
     }

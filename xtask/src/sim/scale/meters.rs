@@ -9,11 +9,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde::Deserialize;
-use tiderace_cluster::{LocalTransport, orders_size, reports_size};
-use tiderace_common::mock::FakeKeyValue;
+use tiderace_cluster::LocalTransport;
+use tiderace_cluster::unstable::{orders_size, reports_size};
 use tiderace_common::{
-    ChangefeedId, Condition, Entry, Error, KeyChange, KeyRange, KeyValueStore, LeaseId, NodeId, Orders, PdClient,
-    Reports, Result, Revision, Transport, Ts, Write,
+    ChangefeedId, Condition, Entry, Error, KeyChange, KeyRange, KeyValueStore, LeaseId, MemoryKeyValue, NodeId, Orders,
+    PdClient, Reports, Result, Revision, Transport, Ts, Write,
 };
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep};
 const ROUND_TRIP: Duration = Duration::from_millis(5);
 
 pub(super) struct Site {
-    pub store: FakeKeyValue,
+    pub store: MemoryKeyValue,
     /// Of each changefeed.
     pub tables: usize,
     pub meters: Arc<Meters>,

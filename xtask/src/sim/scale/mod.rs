@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tiderace_common::{PdClient, Ts};
-use tiderace_maintainer::cluster::{ChangefeedInfo, Directory};
+use tiderace_maintainer::unstable::{ChangefeedInfo, Directory};
 use tokio::time::{Instant, sleep};
 
 use self::meters::Site;

@@ -8,14 +8,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tiderace_common::mock::MockSchemaStore;
+use tiderace_common::mock::{MockSchemaStore, Unpinned};
 use tiderace_common::{
-    Changefeed, DispatcherId, Event, EventConnection, EventService, HistoryPin, MaintainerEpoch, NodeId, Registration,
-    Request, Result, Sink, StreamEpoch, StreamEvent, TableId, TableSet, Transport, Ts,
+    Changefeed, DispatcherId, Event, EventConnection, EventService, MaintainerEpoch, NodeId, Registration, Request,
+    Result, Sink, StreamEpoch, StreamEvent, TableId, TableSet, Transport, Ts,
 };
 use tiderace_dispatcher::{DispatcherManager, DispatcherOptions};
 use tiderace_maintainer::MaintainerOptions;
-use tiderace_maintainer::cluster::{Directory, Host, Member, MemberOptions, NodeInfo, Record, Setup};
+use tiderace_maintainer::unstable::{Directory, Host, Member, MemberOptions, NodeInfo, Record, Setup};
 use tiderace_sink::{SinkConfig, SinkContext, SinkSettings};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -42,16 +42,10 @@ struct IdleHost {
     dispatchers: Arc<AtomicUsize>,
 }
 
-struct Unpinned;
-
-impl HistoryPin for Unpinned {
-    fn advance(&mut self, _: Ts) {}
-}
-
 impl Node {
     pub(super) fn start(site: &Arc<Site>, number: usize) -> Self {
         let (mut schemas, tables) = (MockSchemaStore::new(), site.tables as i64);
-        let tables = move || TableSet { replicated: (1..=tables).map(TableId).collect(), ineligible: Vec::new() };
+        let tables = move || TableSet::new((1..=tables).map(TableId).collect());
         schemas.expect_tables().returning(move |_, _| Ok(tables()));
         schemas.expect_table_changes().return_const(Ok(Vec::new()));
         schemas.expect_wait_resolved_above().return_const(Ok(Ts::MAX));
@@ -87,7 +81,10 @@ impl Host for IdleHost {
     ) -> Pin<Box<dyn Future<Output = ()> + Send>> {
         let (events, transport, options) =
             (Arc::new(self.clone()), self.transport.clone(), DispatcherOptions::default());
-        Box::pin(DispatcherManager::new(changefeed, maintainer, events, sink, transport, options).run(stop))
+        Box::pin(
+            DispatcherManager::new(changefeed, maintainer, events, sink, transport, options)
+                .run(stop.cancelled_owned()),
+        )
     }
 }
 
@@ -96,7 +93,7 @@ impl EventService for IdleHost {
     async fn connect(&self, _: Arc<Changefeed>) -> Result<EventConnection> {
         let ((requests, asked), (sender, events)) = (mpsc::channel(16), mpsc::channel(16));
         tokio::spawn(self.clone().stream(asked, sender));
-        Ok(EventConnection { requests, events })
+        Ok(EventConnection::new(requests, events))
     }
 }
 
@@ -107,7 +104,7 @@ impl IdleHost {
         sender: mpsc::Sender<Vec<StreamEvent>>,
     ) -> Option<()> {
         let (mut open, mut rounds) = (BTreeMap::new(), interval(RESOLVED_INTERVAL));
-        let event = |dispatcher, epoch, event| StreamEvent { dispatcher, epoch, sequence: 1, event };
+        let event = |dispatcher, epoch, event| StreamEvent::new(dispatcher, epoch, 1, event);
         loop {
             let events: Vec<_> = tokio::select! {
                 biased;

@@ -1,7 +1,6 @@
 //! TiCDC's avro messages: a flat record for each row, under a schema that a registry holds.
 
 pub(crate) mod binary;
-#[cfg(feature = "kafka")]
 mod confluent;
 mod field;
 pub(super) mod names;
@@ -16,14 +15,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::tz::TimeZone;
-use tiderace_common::job::ActionType;
-use tiderace_common::schema::TableName;
 use tiderace_common::{DdlEvent, DdlStatement, Result, Ts};
 
 pub use self::names::{namespace, sanitize_name};
 use self::options::Options;
 pub use self::registry::SchemaRegistry;
 use self::rows::Rows;
+pub(super) use super::announced;
 use super::json::{write_integer, write_standard_string};
 use super::{Codec, Message, Opener, RowEncoder};
 use crate::uri::Params;
@@ -106,15 +104,4 @@ impl Codec for Avro {
 fn write_marked_ts(mark: u8, ts: Ts, out: &mut Vec<u8>) {
     out.push(mark);
     out.extend_from_slice(&ts.0.to_be_bytes());
-}
-
-/// The action and the table under which TiCDC sends a statement. It splits a job on several tables into jobs on
-/// one, and files a partition exchange under the plain table.
-pub(super) fn announced<'a>(ddl: &DdlEvent, statement: &'a DdlStatement) -> (ActionType, &'a TableName) {
-    match (ddl.action, &statement.other) {
-        (ActionType::CREATE_TABLES, _) => (ActionType::CREATE_TABLE, &statement.name),
-        (ActionType::RENAME_TABLES, _) => (ActionType::RENAME_TABLE, &statement.name),
-        (ActionType::EXCHANGE_PARTITION, Some(plain)) => (ddl.action, plain),
-        _ => (ddl.action, &statement.name),
-    }
 }

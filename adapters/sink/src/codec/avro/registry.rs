@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tiderace_common::{Error, Result};
 
+use super::confluent::{Address, Client};
 use crate::SinkSettings;
 use crate::codec::{Codec, Opener};
 use crate::uri::Params;
@@ -42,16 +43,8 @@ pub(crate) fn opener(
     let url = configured_url(params, settings).ok_or_else(|| {
         Error::invalid("[CDC:ErrCodecInvalidConfig] the protocols avro and debezium-avro need schema-registry")
     })?;
-    #[cfg(feature = "kafka")]
-    {
-        let address = super::confluent::Address::parse(&url)?;
-        Ok(Arc::new(move |context| Ok(codec(context, Arc::new(super::confluent::Client::new(address.clone())?)))))
-    }
-    #[cfg(not(feature = "kafka"))]
-    {
-        drop((url, codec));
-        Err(Error::invalid("this build has no client for a schema registry"))
-    }
+    let address = Address::parse(&url)?;
+    Ok(Arc::new(move |context| Ok(codec(context, Arc::new(Client::new(address.clone())?)))))
 }
 
 pub(crate) fn configured_url(params: &mut Params, settings: &SinkSettings) -> Option<String> {

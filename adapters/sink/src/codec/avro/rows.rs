@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 use serde_json::{Value as Json, json};
-use tiderace_common::Result;
 use tiderace_common::rows::{Row, RowChange};
 use tiderace_common::schema::{Column, TableSchema};
+use tiderace_common::{KEYSPACE, Result};
 
 use super::names::{check_distinct, namespace, sanitize_name};
 use super::options::Options;
@@ -15,8 +15,6 @@ use super::scalar::Nulls;
 use super::{DELETE_MARK, binary, field};
 use crate::Selection;
 use crate::codec::{Form, Message, RowEncoder};
-
-const KEYSPACE: &str = "default";
 
 pub(super) struct Rows {
     table: Arc<TableSchema>,

@@ -4,6 +4,7 @@ use tiderace_common::schema::Column;
 use tiderace_common::{Error, ErrorKind, Result};
 
 use super::binary;
+pub(crate) use crate::codec::canal::shape::holds_bytes;
 
 /// A column's value after a protocol's mapping.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,11 +58,6 @@ pub(crate) fn rendered(scratch: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) 
     scratch.clear();
     write(scratch);
     scratch
-}
-
-/// Whether TiCDC takes a string column's values for bytes, as it does those of `VARCHAR(n) BINARY` too.
-pub(crate) fn holds_bytes(column: &Column) -> bool {
-    column.flags() & Column::BINARY != 0 || column.is_binary()
 }
 
 /// The width of a BIT column.

@@ -2,8 +2,8 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use serde_json::{Value as Json, json};
 use tiderace_common::rows::RowChecksums;
-use tiderace_common::schema::TableBuilder;
-use tiderace_common::{ErrorKind, Scope};
+use tiderace_common::schema::{TableBuilder, TableName};
+use tiderace_common::{ActionType, ErrorKind, Scope};
 
 use super::*;
 use crate::codec::{CodecConfig, Form};
@@ -147,7 +147,7 @@ fn checksums_order_the_columns_by_id_and_need_exact_modes() {
     let (codec, registry) = open(&format!("{query}&avro-bigint-unsigned-handling-mode=string"), &settings);
     let table = table(&["v int not null"]).set("cols/0/id", 9.into()).build();
     let mut rows = (*write(&table, &["1 1|2>1|3"]).rows).clone();
-    rows.mark_last(Some(RowChecksums { version: 2, previous: 5, current: 77 }), true);
+    rows.mark_last(Some(RowChecksums::new(2, 5, 77)), true);
     let (encoder, mut out) = (block_on(codec.table(&Selection::all(table), "t")).unwrap(), Message::default());
     encoder.row(rows.get(0).unwrap(), Form::Whole, 0, &mut out).unwrap();
     assert_eq!(registry.take().1[1]["fields"][0]["name"], "v");

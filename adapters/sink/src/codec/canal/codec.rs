@@ -1,15 +1,13 @@
-//! canal-json for the sinks that keep an encoder for each table.
+//! canal-json as one of Kafka's protocols.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use jiff::tz::TimeZone;
 use tiderace_common::rows::RowChange;
 use tiderace_common::{DdlEvent, DdlStatement, Error, Result, Ts};
 
 use super::columns::Fragments;
-use super::shape::Shapes;
-use super::{CanalEncoder, CanalOptions, TableEncoder, write_head};
+use super::{CanalEncoder, CanalOptions, CanalTable};
 use crate::codec::{Codec, Form, Message, Opener, RowEncoder};
 use crate::uri::Params;
 use crate::{Selection, SinkSettings};
@@ -25,49 +23,28 @@ pub(crate) fn configure(params: &mut Params, settings: &SinkSettings) -> Result<
              enable-tidb-extension, since only `_tidb` can say that a row is not whole"
         )));
     }
-    Ok(Arc::new(move |context| Ok(Arc::new(CanalEncoder::new(options, context.time_zone.clone())))))
+    Ok(Arc::new(move |context| Ok(Arc::new(Canal(CanalEncoder::new(options, context.time_zone.clone()))))))
 }
 
+struct Canal(CanalEncoder);
+
 #[async_trait]
-impl Codec for CanalEncoder {
+impl Codec for Canal {
     async fn table(&self, table: &Selection, _topic: &str) -> Result<Arc<dyn RowEncoder>> {
-        Ok(Arc::new(CanalTable::new(self.options, self.zone.clone(), table)))
+        Ok(Arc::new(CanalTable::new(self.0.options, self.0.zone.clone(), table)))
     }
 
     async fn ddl(&self, ddl: &DdlEvent, statement: &DdlStatement, now_ms: i64, out: &mut Message) -> Result<bool> {
-        CanalEncoder::ddl(self, ddl, statement, now_ms, &mut out.value);
+        self.0.ddl(ddl, statement, now_ms, &mut out.value);
         Ok(true)
     }
 
     async fn watermark(&self, ts: Ts, now_ms: i64, out: &mut Message) -> Result<bool> {
-        Ok(CanalEncoder::watermark(self, ts, now_ms, &mut out.value))
+        Ok(self.0.watermark(ts, now_ms, &mut out.value))
     }
 
     fn has_watermarks(&self) -> bool {
-        self.options.tidb_extension
-    }
-}
-
-/// Encodes the chosen columns of one table version.
-pub struct CanalTable {
-    options: CanalOptions,
-    zone: TimeZone,
-    head: Vec<u8>,
-    shapes: Shapes<Fragments>,
-}
-
-impl CanalTable {
-    /// An encoder that shows TIMESTAMP values in `zone`.
-    pub fn new(options: CanalOptions, zone: TimeZone, table: &Selection) -> Self {
-        let render = |positions: &[usize]| Fragments::new(table.schema().layout(), positions, options);
-        let (shapes, mut head) = (Shapes::of(table, options.delete_only_handle, render), Vec::new());
-        write_head(table.schema().name(), shapes.whole(), &mut head);
-        Self { options, zone, head, shapes }
-    }
-
-    /// Something that appends the messages of rows to a buffer, and overwrites `scratch` meanwhile.
-    pub fn encoder<'a>(&'a self, scratch: &'a mut Vec<u8>) -> TableEncoder<'a> {
-        TableEncoder { options: self.options, zone: &self.zone, head: &self.head, shapes: &self.shapes, scratch }
+        self.0.options.tidb_extension
     }
 }
 
@@ -81,3 +58,6 @@ impl RowEncoder for CanalTable {
         size_of::<Self>() + self.head.len() + self.shapes.size(Fragments::size)
     }
 }
+
+#[cfg(test)]
+mod tests;

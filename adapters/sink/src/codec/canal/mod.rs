@@ -1,8 +1,13 @@
 //! TiCDC's canal-json messages.
 
+#[cfg(feature = "kafka")]
 mod codec;
 mod columns;
+#[cfg(any(feature = "stdout", feature = "storage"))]
+mod params;
 pub(super) mod shape;
+#[cfg(feature = "storage")]
+mod table;
 mod type_name;
 
 use std::sync::Arc;
@@ -12,23 +17,22 @@ use rustc_hash::FxHashMap;
 use tiderace_common::job::ActionType;
 use tiderace_common::rows::{Row, RowChange};
 use tiderace_common::schema::{Layout, TableName, TableSchema};
-use tiderace_common::{DdlEvent, DdlStatement, Result, Ts};
+use tiderace_common::{DdlEvent, DdlStatement, Ts};
 
-pub use self::codec::CanalTable;
+#[cfg(feature = "kafka")]
 pub(crate) use self::codec::configure;
 use self::columns::Fragments;
 pub use self::shape::Latin1;
 use self::shape::Shapes;
-use super::Form;
-use super::avro::announced;
+#[cfg(feature = "storage")]
+pub(crate) use self::table::CanalTable;
 use super::json::{write_base64, write_integer, write_string};
-use crate::SinkSettings;
-use crate::uri::Params;
+use super::{Form, announced};
 
 /// The bytes of rendered layouts that an encoder keeps. Past that it starts afresh.
 const CACHE_BYTES: usize = 4 << 20;
 
-/// The variants of the format.
+/// The variants of the format. The default is TiCDC's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CanalOptions {
@@ -47,22 +51,46 @@ pub struct CanalOptions {
 }
 
 impl CanalOptions {
-    pub(crate) fn read(params: &mut Params, settings: &SinkSettings) -> Result<Self> {
-        let mut flag = |name, setting| params.flag(name, setting).map(|flag| flag == Some(true));
-        let content_compatible = flag("content-compatible", settings.content_compatible)?;
-        let only_updated_columns = flag("only-output-updated-columns", settings.only_output_updated_columns)?;
-        Ok(Self {
-            tidb_extension: flag("enable-tidb-extension", settings.kafka_config.codec_config.enable_tidb_extension)?,
-            content_compatible,
-            only_updated_columns: only_updated_columns || content_compatible,
-            delete_only_handle: settings.delete_only_output_handle_key_columns == Some(true),
-            row_key: flag("output-row-key", None)?,
-            latin1: Latin1::read(params)?,
-        })
+    /// Sets [`tidb_extension`](Self::tidb_extension).
+    #[must_use]
+    pub fn with_tidb_extension(self, tidb_extension: bool) -> Self {
+        Self { tidb_extension, ..self }
+    }
+
+    /// Sets [`content_compatible`](Self::content_compatible).
+    #[must_use]
+    pub fn with_content_compatible(self, content_compatible: bool) -> Self {
+        Self { content_compatible, ..self }
+    }
+
+    /// Sets [`only_updated_columns`](Self::only_updated_columns).
+    #[must_use]
+    pub fn with_only_updated_columns(self, only_updated_columns: bool) -> Self {
+        Self { only_updated_columns, ..self }
+    }
+
+    /// Sets [`delete_only_handle`](Self::delete_only_handle).
+    #[must_use]
+    pub fn with_delete_only_handle(self, delete_only_handle: bool) -> Self {
+        Self { delete_only_handle, ..self }
+    }
+
+    /// Sets [`row_key`](Self::row_key).
+    #[must_use]
+    pub fn with_row_key(self, row_key: bool) -> Self {
+        Self { row_key, ..self }
+    }
+
+    /// Sets [`latin1`](Self::latin1).
+    #[must_use]
+    pub fn with_latin1(self, latin1: Latin1) -> Self {
+        Self { latin1, ..self }
     }
 }
 
-/// Appends messages, with no terminator, to a caller's buffer. `now_ms` becomes a message's `ts`.
+/// Appends messages, with no terminator, to a caller's buffer. Keep one for all tables: it caches what rows share.
+///
+/// `now_ms` is the wall clock in milliseconds since the Unix epoch, and becomes a message's `ts`.
 pub struct CanalEncoder {
     options: CanalOptions,
     zone: TimeZone,
@@ -136,7 +164,7 @@ impl CanalEncoder {
 const NO_ROWS: &[u8] = br#","sqlType":null,"mysqlType":null,"data":null,"old":null"#;
 
 impl TableEncoder<'_> {
-    /// Appends the message of a change to the table.
+    /// Appends the message of `change`, which has to be of the definition that this was prepared for.
     pub fn row(&mut self, change: RowChange<'_>, now_ms: i64, out: &mut Vec<u8>) {
         self.row_as(change, Form::Whole, now_ms, out);
     }

@@ -3,16 +3,12 @@
 use std::io::Write;
 
 use jiff::tz::TimeZone;
-use tiderace_common::Result;
 use tiderace_common::rows::RowChange;
 use tiderace_common::schema::{Column, ColumnType, Layout};
 use tiderace_common::value::Value;
 
-use crate::Selection;
 use crate::codec::Form;
-use crate::codec::avro::scalar::holds_bytes;
 use crate::codec::json::write_integer;
-use crate::uri::Params;
 
 /// How latin1 columns are sent. TiDB stores whatever bytes they are given.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,15 +22,6 @@ pub enum Latin1 {
 }
 
 impl Latin1 {
-    pub(crate) fn read(params: &mut Params) -> Result<Self> {
-        let mode = params.read("latin1-handling-mode", None::<&str>, "text or bytes", |mode| match mode {
-            "text" => Some(Self::Text),
-            "bytes" => Some(Self::Bytes),
-            _ => None,
-        })?;
-        Ok(mode.unwrap_or_default())
-    }
-
     /// Whether messages give `column` the character set `binary`.
     pub(crate) fn has_binary_type(self, column: &Column) -> bool {
         let has_members = matches!(column.column_type(), ColumnType::Enum | ColumnType::Set);
@@ -47,6 +34,7 @@ impl Latin1 {
     }
 
     /// The same for a column that is known to hold text. Cheap enough for every value.
+    #[cfg(feature = "kafka")]
     #[inline]
     pub(crate) fn has_binary_text(self, column: &Column) -> bool {
         column.flags() & Column::BINARY != 0 || (self == Self::Bytes && column.charset() == "latin1")
@@ -65,6 +53,11 @@ impl Latin1 {
             name => name,
         }
     }
+}
+
+/// Whether TiCDC takes a string column's values for bytes, as it does those of `VARCHAR(n) BINARY` too.
+pub(crate) fn holds_bytes(column: &Column) -> bool {
+    column.flags() & Column::BINARY != 0 || column.is_binary()
 }
 
 /// What an encoder has rendered for whole rows, and for their handles.
@@ -93,7 +86,8 @@ impl<T> Shapes<T> {
     }
 
     /// For every form.
-    pub(crate) fn of(table: &Selection, delete_only_handle: bool, render: impl Fn(&[usize]) -> T) -> Self {
+    #[cfg(feature = "storage")]
+    pub(crate) fn of(table: &crate::Selection, delete_only_handle: bool, render: impl Fn(&[usize]) -> T) -> Self {
         Self { delete_only_handle, ..Self::new(table.schema().layout(), |at| table.shows(at), true, render) }
     }
 

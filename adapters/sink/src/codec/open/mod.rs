@@ -16,7 +16,7 @@ use tiderace_common::schema::TableName;
 use tiderace_common::{DdlEvent, DdlStatement, Result, Ts};
 
 use self::columns::Field;
-use super::avro::announced;
+use super::announced;
 use super::canal::Latin1;
 use super::canal::shape::Shapes;
 use super::json::{write_integer, write_lean_string};
@@ -25,14 +25,14 @@ use crate::uri::Params;
 use crate::{Selection, SinkSettings};
 
 /// The bytes that a record has besides its events.
-pub const RECORD_OVERHEAD: usize = size_of::<u64>();
+pub(crate) const RECORD_OVERHEAD: usize = size_of::<u64>();
 /// The bytes that an event has in a record besides its key and its value.
-pub const EVENT_OVERHEAD: usize = 2 * size_of::<u64>();
+pub(crate) const EVENT_OVERHEAD: usize = 2 * size_of::<u64>();
 
 const VERSION: u64 = 1;
 
 /// Adds an event to `record`, which is empty or holds events already.
-pub fn append_event(record: &mut Message, key: &[u8], value: &[u8]) {
+pub(crate) fn append_event(record: &mut Message, key: &[u8], value: &[u8]) {
     if record.key.is_empty() {
         record.key.extend_from_slice(&VERSION.to_be_bytes());
     }

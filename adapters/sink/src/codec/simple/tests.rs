@@ -55,7 +55,7 @@ fn row_has_its_partitions_id_and_columns_by_name() {
 fn claim_check_and_checksums_come_before_the_handle() {
     let schema = table().build();
     let mut rows = RowBatch::clone(&write(&schema, &["5 +a|1"]).rows);
-    rows.mark_last(Some(RowChecksums { version: 2, previous: 8, current: 9 }), true);
+    rows.mark_last(Some(RowChecksums::new(2, 8, 9)), true);
     let encode = |query| {
         let mut out = Message::default();
         Protocol::new(query).table(&schema).row(rows.get(0).unwrap(), Form::ClaimCheck("x"), 7, &mut out).unwrap();

@@ -78,26 +78,34 @@ fn parse(key: &str, value: &str) -> Option<Note> {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
 
+    pub(in crate::kafka::once) fn frozen_sample() -> Vec<Entry> {
+        let lines = include_str!("../../../samples/kafka-positions-v1.txt").lines().filter(|it| !it.starts_with('#'));
+        lines.map(|line| line.split_once('=').unwrap()).map(|(key, value)| (key.into(), value.into())).collect()
+    }
+
     #[test]
-    fn records_keep_their_form() {
-        let range = KeyRange::new(&b"a"[..], &b"bc"[..]);
-        let subject = |kind| Subject { table: TableId(104), kind, ts: Ts(5), range: range.clone() };
-        let place = Place { commit_ts: Ts(9), start_ts: Ts(8), part: 3, key: b"b"[..].into() };
-        let writer = "1/writer/0000000000000000000000000000001f";
-        for (note, key, value) in [
-            (Note::Writer(Uuid::from_u128(31), Some(0)), writer, "0"),
-            (Note::Writer(Uuid::from_u128(31), None), writer, ""),
-            (Note::Position(subject(Kind::Changes), Some(place)), "1/changes/104/5/61/6263", "9/8/3/62"),
-            (Note::Position(subject(Kind::Snapshot), None), "1/snapshot/104/5/61/6263", ""),
-            (Note::Position(Subject::ddl(Ts(7)), Some(Place::default())), "1/ddl/0/7//", "0/0/0/"),
-            (Note::Reading, "1/reading", "-"),
-        ] {
-            assert_eq!(note.encode(), (key.into(), value.into()));
-            assert_eq!(Note::decode(&note.encode()), Ok(note));
-        }
+    fn frozen_records_are_read_and_written_alike() {
+        let subject = |table, kind, ts, range| Subject { table: TableId(table), kind, ts: Ts(ts), range };
+        let place = |commit, start, key: &'static str| {
+            Some(Place { commit_ts: Ts(commit), start_ts: Ts(start), part: 2, key: key.into() })
+        };
+        let copied = subject(2, Kind::Snapshot, 5, KeyRange::new("a", "bc"));
+        let notes = [
+            Note::Writer(Uuid::from_u128(30), Some(2)),
+            Note::Writer(Uuid::from_u128(31), Some(3)),
+            Note::Writer(Uuid::from_u128(30), None),
+            Note::Reading,
+            Note::Position(subject(2, Kind::Announced, 5, KeyRange::default()), Some(Place::default())),
+            Note::Position(copied.clone(), place(5, 5, "b")),
+            Note::Position(copied, None),
+            Note::Position(subject(1, Kind::Changes, 0, KeyRange::default()), place(8, 7, "key")),
+            Note::Position(Subject::ddl(Ts(9)), Some(Place::default())),
+        ];
+        assert_eq!(frozen_sample().iter().map(|entry| Note::decode(entry).unwrap()).collect::<Vec<_>>(), notes);
+        assert_eq!(frozen_sample(), notes.each_ref().map(Note::encode));
     }
 
     #[test]

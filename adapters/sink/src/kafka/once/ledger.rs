@@ -59,6 +59,8 @@ impl Ledger {
     /// registers second sees the other. So however long one sleeps between two steps, it is either fenced for good or
     /// finds its successor here, before its first transaction.
     pub(super) async fn enter(&mut self, writer: Uuid, epoch: Option<MaintainerEpoch>) -> Result<()> {
+        // So that it is not registered in a topic of a newer format.
+        self.read(OpenTransactions::Pass).await?;
         let own = epoch.unwrap_or_default().0;
         self.read_after(Note::Writer(writer, Some(own)), OpenTransactions::Pass).await?;
         let mut others = self.writers.clone();

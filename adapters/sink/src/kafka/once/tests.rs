@@ -6,21 +6,21 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::try_join_all;
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::DefaultProducerContext;
 use rdkafka::types::RDKafkaApiKey;
 use rdkafka::types::RDKafkaRespErr::*;
-use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
 use serde_json::{Value as Json, json};
-use tiderace_common::job::ActionType;
+use tiderace_common::contract::{Clause, Contract};
 use tiderace_common::schema::{TableBuilder, TableSchema};
 use tiderace_common::*;
 
+use super::format::tests::frozen_sample;
 use super::topic::Names;
 use crate::fixtures::write;
 use crate::kafka::client::tests::cluster;
+use crate::kafka::client::{Entry, Log};
+use crate::kafka::tests::{check_contract, committed};
 use crate::{SinkConfig, SinkContext, SinkSettings};
 
 const LIMIT: Duration = Duration::from_secs(60);
@@ -68,21 +68,10 @@ impl Rig {
         self.config.open(context(epoch)).await.unwrap()
     }
 
-    /// Keys and values.
-    fn committed(&self, topic: &str) -> Vec<[String; 2]> {
-        let mut config = ClientConfig::new();
-        config.set("bootstrap.servers", self.brokers.bootstrap_servers()).set("group.id", "g");
-        config.set("isolation.level", "read_committed").set("enable.partition.eof", "true");
-        let consumer: BaseConsumer = config.set("fetch.wait.max.ms", "10").create().unwrap();
-        let mut partitions = TopicPartitionList::new();
-        partitions.add_partition_offset(topic, 0, Offset::Offset(0)).unwrap();
-        consumer.assign(&partitions).unwrap();
-        let text = |bytes: Option<&[u8]>| String::from_utf8(bytes.unwrap_or_default().to_vec()).unwrap();
-        let next = || match consumer.poll(LIMIT).unwrap() {
-            Err(KafkaError::PartitionEOF(_)) => None,
-            message => message.map(|message| [message.key(), message.payload()].map(text)).map(Some).unwrap(),
-        };
-        std::iter::from_fn(next).collect()
+    /// Adds to the positions topic, as another release would have.
+    async fn plant(&self, entries: &[Entry]) {
+        let cluster = cluster(&self.brokers.bootstrap_servers(), "").1;
+        Log::new(cluster, self.positions.clone(), LIMIT).append(entries).await.unwrap();
     }
 
     /// Each row's number, or else the message's type.
@@ -91,15 +80,47 @@ impl Rig {
             let message: Json = serde_json::from_str(&value).unwrap();
             message["data"][0]["a"].as_str().or(message["type"].as_str()).unwrap().to_owned()
         };
-        self.committed("t").into_iter().map(describe).collect()
+        committed(&self.brokers.bootstrap_servers(), "t").into_iter().map(describe).collect()
     }
 
     /// The keys of a kind that compaction would leave.
     fn kept(&self, kind: &str) -> Vec<String> {
-        let last: std::collections::BTreeMap<_, _> =
-            self.committed(&self.positions).into_iter().map(|[key, value]| (key, value)).collect();
+        let last: std::collections::BTreeMap<_, _> = committed(&self.brokers.bootstrap_servers(), &self.positions)
+            .into_iter()
+            .map(|[key, value]| (key, value))
+            .collect();
         last.into_iter().filter(|(key, value)| key.contains(kind) && !value.is_empty()).map(|(key, _)| key).collect()
     }
+}
+
+#[tokio::test]
+async fn keeps_the_contract() {
+    let contract = Contract::new().with(Clause::ExactlyOnce).with(Clause::Outage);
+    check_contract(contract, &Rig::new("").brokers, "exactly-once=true").await;
+}
+
+#[tokio::test]
+async fn frozen_topic_is_resumed_from() {
+    let rig = Rig::new("");
+    rig.plant(&frozen_sample()).await;
+    assert_eq!(rig.config.open(context(2)).await.err().unwrap().kind(), ErrorKind::Fenced);
+    let sink = rig.open(4).await;
+    sink.write_rows(&rows(1, [7, 8])).await.unwrap();
+    sink.write_ddl(&ddl(9)).await.unwrap();
+    sink.write_rows(&rows(1, [10])).await.unwrap();
+    assert_eq!(rig.messages(), ["10"]);
+}
+
+#[tokio::test]
+async fn topic_of_a_newer_release_is_refused_before_any_writer_is_registered_or_struck_off() {
+    let rig = Rig::new("");
+    rig.plant(&[frozen_sample(), vec![("2/changes/1".into(), "x".into())]].concat()).await;
+    let before = rig.kept("/");
+    for error in [rig.config.check(context(4)).await.unwrap_err(), rig.config.open(context(4)).await.err().unwrap()] {
+        assert_eq!(error.kind(), ErrorKind::Unsupported);
+        assert!(error.to_string().ends_with("has format 2, from a newer release; this one reads 1"), "{error}");
+    }
+    assert_eq!(rig.kept("/"), before);
 }
 
 #[tokio::test]

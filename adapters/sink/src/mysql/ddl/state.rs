@@ -197,10 +197,28 @@ pub(super) fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::mysql::format::tests::sample_rows;
+    use crate::mysql::format::{INTENTS, decode_note, encode_note};
 
     fn state(version: &str, definitions: &str, storage: Option<(&str, &str)>) -> State {
         let storage = storage.map(|(server, ids)| Storage { server: server.into(), ids: ids.into() });
         State { version: version.into(), definitions: definitions.into(), storage }
+    }
+
+    #[test]
+    fn frozen_notes_are_read_and_written_alike() {
+        let of_missing_table = digest([""]);
+        let expected = [
+            (1, state("9.6.0", &of_missing_table, None)),
+            (0, state("9.6.0", &"d".repeat(32), Some(("3e11fa47-71ca-11e1-9e33-c80aa9429562", &"1".repeat(32))))),
+        ];
+        let texts: Vec<_> = sample_rows(INTENTS).map(|row| row.split_once(',').unwrap().1.trim_matches('\'')).collect();
+        assert_eq!(texts.len(), expected.len());
+        for (text, (step, before)) in texts.into_iter().zip(expected) {
+            let note = decode_note(text).unwrap().unwrap();
+            assert_eq!(encode_note(&note).unwrap(), text);
+            assert_eq!((note.step, note.before), (step, Some(before)));
+        }
     }
 
     #[test]

@@ -1,7 +1,6 @@
 //! Values as SQL text that the downstream reads back exactly.
 
 use std::io::Write;
-use std::sync::Once;
 
 use jiff::tz::TimeZone;
 use tiderace_common::schema::Column;
@@ -21,7 +20,8 @@ pub(super) enum Vectors {
     Converted,
 }
 
-pub(super) fn write(value: Value<'_>, column: &Column, vectors: Vectors, out: &mut Vec<u8>) {
+/// Returns false if a UTF-8 column holds other bytes, which TiDB allows if its checks are switched off.
+pub(super) fn write(value: Value<'_>, column: &Column, vectors: Vectors, out: &mut Vec<u8>) -> bool {
     let mut digits = itoa::Buffer::new();
     match value {
         Value::Null => out.extend_from_slice(b"NULL"),
@@ -35,19 +35,9 @@ pub(super) fn write(value: Value<'_>, column: &Column, vectors: Vectors, out: &m
         Value::Decimal(number) => number.write_text(out),
         Value::Text(text) if is_characters(text, column) => quote::write_bytes(out, text),
         Value::Text(bytes) | Value::Binary(bytes) => {
-            if column.charset().starts_with("utf8") {
-                warn_of_invalid_text(column);
-            }
             out.extend_from_slice(b"_binary");
             quote::write_bytes(out, bytes);
-        }
-        Value::Json(json) => {
-            // Rendered in place, since most documents need no escapes.
-            out.push(b'\'');
-            let start = out.len();
-            json.write_text(out);
-            quote::escape_from(out, start);
-            out.push(b'\'');
+            return !column.charset().starts_with("utf8");
         }
         Value::Vector(vector) if vectors == Vectors::Converted => {
             out.extend_from_slice(b"/*!90000 STRING_TO_VECTOR*/('");
@@ -59,19 +49,16 @@ pub(super) fn write(value: Value<'_>, column: &Column, vectors: Vectors, out: &m
             value.write_text(column, &TimeZone::UTC, out);
             out.push(b'\'');
         }
+        // JSON, and any type that is added later. Rendered in place, since most documents need no escapes.
+        _ => {
+            out.push(b'\'');
+            let start = out.len();
+            value.write_text(column, &TimeZone::UTC, out);
+            quote::escape_from(out, start);
+            out.push(b'\'');
+        }
     }
-}
-
-/// TiDB holds such text if its checks are switched off. Says so once, since it tends to be in many rows.
-#[cold]
-fn warn_of_invalid_text(column: &Column) {
-    static WARNED: Once = Once::new();
-    WARNED.call_once(|| {
-        tracing::warn!(
-            column = column.name(),
-            "a UTF-8 column holds other bytes; the downstream may cut the value there"
-        );
-    });
+    true
 }
 
 /// The exponent makes it a double; without one the server would read a DECIMAL.

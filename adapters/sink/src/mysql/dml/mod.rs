@@ -7,7 +7,7 @@ mod preview;
 mod render;
 mod script;
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use futures::stream::{self, StreamExt, TryStreamExt};
@@ -42,6 +42,8 @@ pub(super) struct RowWriter {
     request_timeout: Duration,
     safe_mode: bool,
     last_duplicate: Mutex<Option<Instant>>,
+    /// Invalid text tends to be in many rows.
+    text_warning: Once,
     observer: Arc<dyn SinkObserver>,
 }
 
@@ -65,6 +67,7 @@ impl RowWriter {
             request_timeout: config.timeouts.write + config.timeouts.read,
             safe_mode: config.safe_mode,
             last_duplicate: Mutex::default(),
+            text_warning: Once::new(),
             observer,
         }
     }
@@ -154,6 +157,11 @@ impl RowWriter {
         let mut may_commit = session.pass.is_none();
         for piece in &txn.pieces {
             renderer.piece(piece)?;
+            if let Some(column) = &renderer.invalid_text {
+                self.text_warning.call_once(|| {
+                    tracing::warn!(column, "a UTF-8 column holds other bytes; the downstream may cut the value there");
+                });
+            }
             if renderer.script.is_full() {
                 self.flush(session, &mut renderer.script, &mut may_commit).await?;
             }

@@ -24,6 +24,8 @@ pub(super) struct Style {
 /// Renders one transaction. A statement is a head, items with a separator between them, and a tail.
 pub(super) struct Renderer {
     pub(super) script: Script,
+    /// The first UTF-8 column that has held other bytes.
+    pub(super) invalid_text: Option<String>,
     style: Style,
     /// Whether the statements have to be harmless if they have been applied before.
     safe: bool,
@@ -59,7 +61,7 @@ impl Renderer {
     pub(super) fn new(style: Style, safe: bool) -> Self {
         let script = Script::new(style.max_packet, style.multi_statement);
         let (head, tail, items) = Default::default();
-        Self { script, style, safe, head, tail, items, upload: None }
+        Self { script, invalid_text: None, style, safe, head, tail, items, upload: None }
     }
 
     pub(super) fn piece(&mut self, piece: &Piece<'_>) -> Result<()> {
@@ -275,8 +277,9 @@ impl Renderer {
 
     #[inline]
     fn value(&mut self, value: Value<'_>, column: &Column) {
-        if self.upload.is_none() || !self.upload_value(value, column) {
-            literal::write(value, column, self.style.vectors, &mut self.items);
+        let is_uploaded = self.upload.is_some() && self.upload_value(value, column);
+        if !is_uploaded && !literal::write(value, column, self.style.vectors, &mut self.items) {
+            self.invalid_text.get_or_insert_with(|| column.name().to_owned());
         }
     }
 

@@ -17,22 +17,11 @@ use tiderace_common::{Error, ErrorKind, MaintainerEpoch};
 use self::janitor::Janitor;
 use self::processes::Holder;
 use super::failure::Attempt;
-use super::ledger::{Ledger, create_table};
+use super::format::{SESSIONS, TERMS, create_table};
+use super::ledger::Ledger;
 use super::quote;
 use super::server::Server;
 use super::session::Session;
-
-const TERMS: (&str, &str) = (
-    "term_v1",
-    "ticdc_cluster_id varchar(255), changefeed varchar(255), upstream_id bigint unsigned, \
-     epoch bigint unsigned NOT NULL, PRIMARY KEY (ticdc_cluster_id, changefeed, upstream_id)",
-);
-const SESSIONS: (&str, &str) = (
-    "fence_v1",
-    "id char(32) PRIMARY KEY, ticdc_cluster_id varchar(255), changefeed varchar(255), upstream_id bigint unsigned, \
-     epoch bigint unsigned NOT NULL, connection_id bigint unsigned NOT NULL, host varchar(300) NOT NULL, \
-     revoked bool NOT NULL",
-);
 
 /// One sink's part in a term.
 pub(super) struct Fence {

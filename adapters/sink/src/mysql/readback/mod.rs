@@ -3,19 +3,23 @@
 //! A row of either side becomes a [`Record`], which is the same bytes wherever the values are equal. Nothing here
 //! writes: repairs are returned as text.
 
+mod catalog;
 mod form;
+mod index;
 mod record;
 mod repair;
 mod table;
 #[cfg(test)]
 mod tests;
+mod walk;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use tiderace_common::schema::{Column, TableSchema};
+use tiderace_common::schema::TableSchema;
 use tiderace_common::{Error, Result};
 
+use self::catalog::{ShownColumn, ShownPart};
 pub use self::record::Record;
 pub use self::repair::repair_preamble;
 pub use self::table::Target;
@@ -34,14 +38,15 @@ const KEY_BYTES_PER_QUERY: usize = 256 << 10;
 pub struct Downstream {
     sessions: Pool,
     is_tidb: bool,
+    range_rows: usize,
 }
 
 /// Which rows of a table to read.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub enum Rows<'a> {
-    /// Those whose [leading integer](Target::leading_integer) is at least the one and less than the other, where they
-    /// are given.
+    /// Those whose leading integer is at least the one and less than the other, where [`Downstream::range_end`] has
+    /// given them.
     Between(Option<i128>, Option<i128>),
     /// Those with exactly these [keys](Target::key).
     WithKeys(&'a [&'a [u8]]),
@@ -62,34 +67,42 @@ impl Downstream {
             return Err(Error::invalid(format_args!("the downstream {address} is the upstream cluster itself")));
         }
         server.only_read();
-        Ok(Self { is_tidb: server.tidb.is_some(), sessions: Pool::new(Arc::new(server), 1) })
+        Ok(Self { is_tidb: server.tidb.is_some(), sessions: Pool::new(Arc::new(server), 1), range_rows: usize::MAX })
+    }
+
+    /// Has one statement read at most so many rows of a table that [has ranges](Target::has_ranges).
+    #[must_use]
+    pub fn with_range_rows(self, rows: usize) -> Self {
+        Self { range_rows: rows.max(1), ..self }
     }
 
     /// What the downstream has under the routed name of `schema`, if anything.
     pub async fn target(&self, schema: &Arc<TableSchema>) -> Result<Option<Target>> {
-        let sql = format!("SHOW FULL COLUMNS FROM {}", schema.name());
+        let [columns, parts] = ["FULL COLUMNS", "INDEX"].map(|what| format!("SHOW {what} FROM {}", schema.name()));
         let describe = || async {
-            match self.query(&sql).await {
+            match async { Ok::<_, Failure>((self.query(&columns).await?, self.query(&parts).await?)) }.await {
                 Err(failure) if failure.is_missing_object() => Ok(None),
-                columns => columns.map(Some),
+                shown => shown.map(Some),
             }
         };
-        Ok(retry(describe).await?.map(|columns| Target::new(schema.clone(), &columns, self.is_tidb)))
+        let Some((columns, parts)) = retry(describe).await? else { return Ok(None) };
+        let columns: Vec<_> = columns.iter().map(|row| ShownColumn::new(row)).collect();
+        let parts: Vec<_> = parts.iter().map(|row| ShownPart::new(row)).collect();
+        Ok(Some(Target::new(schema.clone(), &columns, &parts, self.is_tidb)))
     }
 
     /// What it would have once [its definition](Target::definition_statements) was repaired.
     pub fn as_created(&self, schema: Arc<TableSchema>) -> Target {
-        let describe = |column: &Column| {
-            let extra = if column.is_generated() { "stored generated" } else { "" };
-            [column.name(), column.type_name(), column.collation(), "", "", "", extra].map(str::to_owned).to_vec()
-        };
-        let columns: Vec<_> = schema.columns().iter().map(describe).collect();
-        Target::new(schema, &columns, self.is_tidb)
+        let columns: Vec<_> = schema.columns().iter().map(ShownColumn::like).collect();
+        Target::new(schema, &columns, &[], self.is_tidb)
     }
 
-    /// Where a range that starts at `from` has to end to hold about `rows` rows. `None` if it takes all the rest.
-    pub async fn range_end(&self, target: &Target, from: Option<i128>, rows: usize) -> Result<Option<i128>> {
-        let Some(sql) = target.select_nth(from, rows) else { return Ok(None) };
+    /// Where a range of the leading integer that starts at `from` has to end. `None` if it takes all the rest.
+    ///
+    /// That is the first column of the upstream's record keys and of the downstream's index, if it is an integer in
+    /// both. They then order it alike, so the upstream can be cut at the same values.
+    pub async fn range_end(&self, target: &Target, from: Option<i128>) -> Result<Option<i128>> {
+        let Some(sql) = target.select_nth(from, self.range_rows) else { return Ok(None) };
         let found = self.query(&sql).await.map_err(Failure::into_error)?;
         let end = found.iter().flatten().next().and_then(|number| number.parse::<i128>().ok());
         Ok(end.map(|end| from.map_or(end, |from| end.max(from.saturating_add(1)))))
@@ -103,12 +116,17 @@ impl Downstream {
         mut take: impl AsyncFnMut(Record) -> Result<()>,
     ) -> Result<()> {
         let mut keys = match rows {
-            Rows::Between(from, to) => return self.stream(target, target.select_between(from, to), take).await,
+            Rows::Between(from, to) => {
+                return match &target.index {
+                    Some(index) => self.walk(target, index, &target.between(from, to), take).await,
+                    None => self.stream(target, target.select(None, "TRUE"), take).await,
+                };
+            }
             Rows::WithKeys(keys) => keys,
         };
         while !keys.is_empty() {
             let mut bytes = 0;
-            let fitting = keys.iter().take(KEYS_PER_QUERY).take_while(|key| {
+            let fitting = keys.iter().take(self.keys_per_query()).take_while(|key| {
                 bytes += key.len();
                 bytes <= KEY_BYTES_PER_QUERY
             });
@@ -137,6 +155,10 @@ impl Downstream {
         self.sessions.close().await;
     }
 
+    fn keys_per_query(&self) -> usize {
+        KEYS_PER_QUERY.min(self.range_rows)
+    }
+
     async fn query(&self, sql: &str) -> Attempt<Vec<Vec<String>>> {
         let mut session = self.sessions.lease().await?;
         let rows = session.rows(sql).await;
@@ -152,9 +174,13 @@ impl Downstream {
         sql: String,
         mut take: impl AsyncFnMut(Record) -> Result<()>,
     ) -> Result<()> {
+        self.each_row(&sql, async |fields| take(target.downstream_record(&fields)).await).await
+    }
+
+    async fn each_row(&self, sql: &str, take: impl AsyncFnMut(Vec<Option<Vec<u8>>>) -> Result<()>) -> Result<()> {
         let streamed = async {
             let mut session = self.sessions.lease().await?;
-            session.each_row(sql.as_bytes(), async |fields| take(target.downstream_record(&fields)).await).await?;
+            session.each_row(sql.as_bytes(), take).await?;
             session.release();
             Ok(())
         };

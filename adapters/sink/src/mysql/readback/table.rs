@@ -6,13 +6,17 @@ use tiderace_common::rows::Row;
 use tiderace_common::schema::{Column, ColumnType, TableSchema};
 use tiderace_common::value::OwnedValue;
 
+use super::catalog::{ShownColumn, ShownPart};
 use super::form::Form;
+use super::index::{Index, Place};
 use super::record::{self, Record};
 use crate::mysql::quote::identifier;
 
 /// The characters of a value that [`Target::show_key`] shows.
 const SHOWN: usize = 80;
 const INTEGER_TYPES: [&str; 5] = ["tinyint", "smallint", "mediumint", "int", "bigint"];
+/// Past its limit on memory MySQL would not seek, and the members of a large ENUM can take it there.
+const ALWAYS_SEEK: &str = "/*+ SET_VAR(range_optimizer_max_mem_size=0) */";
 
 /// A downstream table, and the columns that it shares with one version of its upstream table.
 ///
@@ -22,7 +26,9 @@ pub struct Target {
     pub(super) fields: Vec<Field>,
     /// Places in `fields`.
     key: Option<Vec<usize>>,
-    leading_integer: Option<usize>,
+    pub(super) index: Option<Index>,
+    /// Quoted. See [`Downstream::range_end`](super::Downstream::range_end).
+    leading_integer: Option<String>,
     missing: Vec<String>,
     added: Vec<String>,
 }
@@ -37,38 +43,41 @@ pub(super) struct Field {
 }
 
 impl Target {
-    /// `found` are the rows of `SHOW FULL COLUMNS`.
-    pub(super) fn new(schema: Arc<TableSchema>, found: &[Vec<String>], is_tidb: bool) -> Self {
-        let text = |row: &[String], at: usize| row.get(at).map(|text| text.to_ascii_lowercase()).unwrap_or_default();
+    pub(super) fn new(schema: Arc<TableSchema>, found: &[ShownColumn], parts: &[ShownPart], is_tidb: bool) -> Self {
         let (layout, mut added) = (schema.layout(), Vec::new());
         let mut counterparts = vec![None; schema.columns().len()];
-        for (name, row) in found.iter().filter_map(|row| Some((row.first()?, row.as_slice()))) {
-            match layout.position_of(name) {
-                Some(position) => counterparts[position] = Some(row),
-                None => added.push(name.clone()),
+        for (place, column) in found.iter().enumerate() {
+            match layout.position_of(&column.name) {
+                Some(position) => counterparts[position] = Some(place),
+                None => added.push(column.name.clone()),
             }
         }
         let (mut fields, mut missing) = (Vec::new(), Vec::new());
-        for (position, (column, row)) in schema.columns().iter().zip(&counterparts).enumerate() {
-            match row {
+        for (position, (column, place)) in schema.columns().iter().zip(&counterparts).enumerate() {
+            match place.map(|place| &found[place]) {
                 None => missing.push(column.name().to_owned()),
                 Some(_) if column.is_virtual() => {}
-                Some(row) => fields.push(Field {
+                Some(shown) => fields.push(Field {
                     position,
                     quoted: identifier(column.name()),
-                    form: Form::of(column, &text(row, 1), &text(row, 2), is_tidb),
-                    is_generated: text(row, 6).contains(" generated"),
+                    form: Form::of(column, &shown.declared, &shown.collation, is_tidb),
+                    is_generated: shown.is_generated,
                 }),
             }
         }
         let place = |position| fields.iter().position(|field| field.position == position);
         let key = layout.identity_key().and_then(|key| key.positions().map(place).collect());
-        let leading_integer = layout.handle_positions().next().filter(|&position| {
-            let is_integer = |row| INTEGER_TYPES.iter().any(|name| text(row, 1).starts_with(name));
-            let column = &schema.columns()[position];
-            INTEGER_TYPES.contains(&column.type_name()) && counterparts[position].is_some_and(is_integer)
+        // Rows without a key are counted, which takes one view of them all, whatever key the downstream has added.
+        let index = layout.identity_key().and_then(|key| {
+            let key = key.positions().map(|position| counterparts[position]).collect::<Option<Vec<_>>>()?;
+            Index::choose(found, parts, &key, is_tidb)
         });
-        Self { schema, fields, key, leading_integer, missing, added }
+        let leading_integer = layout.handle_positions().next().and_then(|position| {
+            let name = identifier(&found[counterparts[position]?].name);
+            let is_integer = INTEGER_TYPES.contains(&schema.columns()[position].type_name());
+            (is_integer && index.as_ref()?.leading_integer()? == name).then_some(name)
+        });
+        Self { schema, fields, key, index, leading_integer, missing, added }
     }
 
     /// The upstream's definition, routed.
@@ -91,9 +100,9 @@ impl Target {
         self.key.is_some()
     }
 
-    /// The first column of the upstream's record keys, if it is an integer on both sides, which then order it alike.
-    pub fn leading_integer(&self) -> Option<&Column> {
-        self.schema.columns().get(self.leading_integer?)
+    /// Whether it is read in ranges, and not with one statement. That takes a key on both sides.
+    pub fn has_ranges(&self) -> bool {
+        self.index.is_some()
     }
 
     /// The record of an upstream row.
@@ -162,24 +171,28 @@ impl Target {
         }
     }
 
-    pub(super) fn select_between(&self, from: Option<i128>, to: Option<i128>) -> String {
-        let Some(name) = self.leading_integer().map(|column| identifier(column.name())) else {
-            return self.select("TRUE");
-        };
-        self.select(&match (from, to) {
-            (None, None) => "TRUE".to_owned(),
-            // The downstream's column may allow what the upstream's does not.
-            (None, Some(to)) => format!("{name}<{to} OR {name}<=>NULL"),
-            (Some(from), None) => format!("{name}>={from}"),
-            (Some(from), Some(to)) => format!("{name}>={from} AND {name}<{to}"),
-        })
+    /// The condition for a range of the leading integer.
+    pub(super) fn between(&self, from: Option<i128>, to: Option<i128>) -> String {
+        match (&self.leading_integer, from, to) {
+            (None, ..) | (_, None, None) => "TRUE".to_owned(),
+            (Some(name), None, Some(to)) => format!("{name}<{to}"),
+            (Some(name), Some(from), None) => format!("{name}>={from}"),
+            (Some(name), Some(from), Some(to)) => format!("{name}>={from} AND {name}<{to}"),
+        }
     }
 
     /// The leading integer that lies `skipped` rows after `from`.
     pub(super) fn select_nth(&self, from: Option<i128>, skipped: usize) -> Option<String> {
-        let name = identifier(self.leading_integer()?.name());
-        let condition = from.map_or_else(|| format!("{name} IS NOT NULL"), |from| format!("{name}>={from}"));
-        Some(format!("SELECT {name} FROM {} WHERE {condition} ORDER BY {name} LIMIT {skipped},1", self.schema.name()))
+        let (name, table) = (self.leading_integer.as_ref()?, self.along(self.index.as_ref()));
+        Some(format!("SELECT {name} FROM {table} WHERE {} ORDER BY {name} LIMIT {skipped},1", self.between(from, None)))
+    }
+
+    /// The next `rows` rows that meet `condition`, each followed by its place in the index.
+    pub(super) fn select_range(&self, index: &Index, condition: &str, after: Option<&Place>, rows: usize) -> String {
+        let list = self.selected().chain(index.selected()).collect::<Vec<_>>().join(",");
+        let after = after.map(|place| format!(" AND {}", index.after(place))).unwrap_or_default();
+        let (table, order) = (self.along(Some(index)), index.order());
+        format!("SELECT {ALWAYS_SEEK} {list} FROM {table} WHERE {condition}{after} ORDER BY {order} LIMIT {rows}")
     }
 
     pub(super) fn select_keys(&self, keys: &[&[u8]]) -> String {
@@ -188,13 +201,23 @@ impl Target {
             let parts: Vec<_> = parts.map(|(field, value)| field.form.finds(&field.quoted, value)).collect();
             format!("({})", parts.join(" AND "))
         };
-        self.select(&keys.iter().map(finds).collect::<Vec<_>>().join(" OR "))
+        let index = self.index.as_ref().filter(|index| index.is_on_key);
+        self.select(index, &keys.iter().map(finds).collect::<Vec<_>>().join(" OR "))
     }
 
-    fn select(&self, condition: &str) -> String {
-        let list: Vec<_> = self.fields.iter().map(|field| field.form.select(&field.quoted)).collect();
-        let list = if list.is_empty() { "1".to_owned() } else { list.join(",") };
-        format!("SELECT {list} FROM {} WHERE {condition}", self.schema.name())
+    pub(super) fn select(&self, index: Option<&Index>, condition: &str) -> String {
+        let list = if self.fields.is_empty() { "1".to_owned() } else { self.selected().collect::<Vec<_>>().join(",") };
+        format!("SELECT {list} FROM {} WHERE {condition}", self.along(index))
+    }
+
+    fn selected(&self) -> impl Iterator<Item = String> {
+        self.fields.iter().map(|field| field.form.select(&field.quoted))
+    }
+
+    /// What follows `FROM`.
+    fn along(&self, index: Option<&Index>) -> String {
+        let hint = index.map(|index| format!(" FORCE INDEX ({})", index.quoted)).unwrap_or_default();
+        format!("{}{hint}", self.schema.name())
     }
 
     fn column(&self, field: &Field) -> &Column {

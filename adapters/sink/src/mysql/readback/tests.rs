@@ -6,14 +6,36 @@ use crate::fixtures::write;
 /// The upstream's type and value, the downstream's type, and its text for that value and for a near one.
 type Spelling<'a> = (&'a str, &'a str, &'a str, &'a [u8], &'a [u8]);
 
-/// `found` are the downstream's columns: a name, a type, and a collation or `generated`.
+/// `found` are the downstream's columns: a name, a type, and a collation, `generated` or `invisible`.
 fn target(table: &TableBuilder, found: &[&str]) -> Target {
-    let describe = |column: &&str| {
+    indexed(table, found, &[], false)
+}
+
+/// Each of `parts` is an index's name, a column, and any of `repeats`, `null`, `hidden`, `hash`, `desc` and `prefix`.
+fn indexed(table: &TableBuilder, found: &[&str], parts: &[&str], is_tidb: bool) -> Target {
+    let column = |column: &&str| {
         let words: Vec<_> = column.split(' ').chain([""]).collect();
-        let extra = if words[2] == "generated" { "STORED GENERATED" } else { "DEFAULT_GENERATED" };
-        [words[0], words[1], words[2], "YES", "", "", extra].map(str::to_owned).to_vec()
+        let (collation, extra) = match words[2] {
+            "generated" => ("", "STORED GENERATED"),
+            "invisible" => ("", "INVISIBLE"),
+            collation => (collation, "DEFAULT_GENERATED"),
+        };
+        ShownColumn::new(&[words[0], words[1], collation, "YES", "", "", extra].map(str::to_owned))
     };
-    Target::new(table.build(), &found.iter().map(describe).collect::<Vec<_>>(), false)
+    let part = |part: &&str| {
+        let words: Vec<_> = part.split(' ').collect();
+        let pick = |word, with, without| if words.contains(&word) { with } else { without };
+        let (repeats, order) = (pick("repeats", "1", "0"), pick("desc", "D", pick("hash", "", "A")));
+        let (prefix, null, visible) = (pick("prefix", "3", ""), pick("null", "YES", ""), pick("hidden", "NO", "YES"));
+        let row = ["t", repeats, words[0], "1", words[1], order, "0", prefix, "", null, "BTREE", "", "", visible];
+        ShownPart::new(&row.map(str::to_owned))
+    };
+    let (found, parts): (Vec<_>, Vec<_>) = (found.iter().map(column).collect(), parts.iter().map(part).collect());
+    Target::new(table.build(), &found, &parts, is_tidb)
+}
+
+fn two_columns() -> TableBuilder {
+    TableBuilder::new(1, "d", "t").columns(&["n int not null", "s varchar(9) not null"])
 }
 
 fn upstream(target: &Target, row: &str) -> Record {
@@ -69,18 +91,63 @@ fn columns_are_paired_by_name_and_virtual_ones_left_out() {
     let table = TableBuilder::new(1, "d", "t").columns(&["id int", "v int as (id) virtual", "lost int", "Name text"]);
     let target = target(&table.primary_key(&["id"]), &["name text", "note text", "v int generated", "ID bigint"]);
     assert_eq!([target.missing_columns(), target.added_columns()], [["lost"], ["note"]]);
-    assert_eq!(target.select_between(None, Some(-5)), "SELECT `id`,`Name` FROM `d`.`t` WHERE `id`<-5 OR `id`<=>NULL");
+    assert_eq!(target.select(None, "TRUE"), "SELECT `id`,`Name` FROM `d`.`t` WHERE TRUE");
     assert!(target.values(&downstream(&target, b"1|a")).is_none());
 }
 
 #[test]
-fn only_an_integer_on_both_sides_cuts_ranges() {
-    let table = || TableBuilder::new(1, "d", "t").columns(&["n int not null", "s varchar(9) not null"]);
-    let leads = |table, declared| target(&table, &[declared, "s varchar(9)"]).leading_integer().is_some();
-    assert!(leads(table().primary_key(&["n", "s"]), "n int"));
-    assert!(!leads(table().primary_key(&["n"]), "n varchar(9)"));
-    assert!(!leads(table().primary_key(&["s", "n"]), "n int"));
-    assert!(!leads(table().nonclustered_primary_key(&["n"]), "n int"));
+fn only_an_integer_that_leads_on_both_sides_cuts_them_alike() {
+    let leads = |table, declared, parts: &[&str]| {
+        indexed(&table, &[declared, "s varchar(9)"], parts, false).select_nth(None, 1).is_some()
+    };
+    assert!(leads(two_columns().primary_key(&["n", "s"]), "n int", &["PRIMARY n", "PRIMARY s"]));
+    assert!(!leads(two_columns().primary_key(&["n", "s"]), "n int", &["PRIMARY s", "PRIMARY n"]));
+    assert!(!leads(two_columns().primary_key(&["s", "n"]), "n int", &["PRIMARY n", "PRIMARY s"]));
+    assert!(!leads(two_columns().primary_key(&["n"]), "n varchar(9)", &["PRIMARY n"]));
+    assert!(!leads(two_columns().primary_key(&["n"]), "n int", &[]));
+    assert!(!leads(two_columns().nonclustered_primary_key(&["n"]), "n int", &["PRIMARY n"]));
+}
+
+#[test]
+fn ranges_follow_an_index_in_which_every_row_has_its_own_place() {
+    let chosen = |table: &TableBuilder, parts: &[&str]| {
+        indexed(table, &["n int", "s varchar(9)"], parts, false).index.map(|index| index.quoted)
+    };
+    let table = two_columns().primary_key(&["s"]);
+    assert_eq!(chosen(&table, &["PRIMARY n", "u s"]).unwrap(), "`u`");
+    assert_eq!(chosen(&table, &["A s", "PRIMARY s"]).unwrap(), "`PRIMARY`");
+    assert_eq!(chosen(&table, &["PRIMARY s prefix", "u s"]).unwrap(), "`u`");
+    for unfit in ["u s repeats", "u s null", "u s hidden", "u s hash", "u "] {
+        assert_eq!(chosen(&table, &[unfit]), None, "{unfit}");
+        assert_eq!(chosen(&table, &["PRIMARY n", unfit]).unwrap(), "`PRIMARY`", "{unfit}");
+    }
+    assert_eq!(chosen(&two_columns(), &["PRIMARY n"]), None);
+}
+
+#[test]
+fn prefix_is_sought_only_where_a_handler_shows_the_whole_place() {
+    let fields = |declared, is_tidb| {
+        let (found, parts) = (["id int invisible", declared, "s text"], ["u s prefix", "u n"]);
+        indexed(&two_columns().primary_key(&["s", "n"]), &found, &parts, is_tidb).index?.handler_fields
+    };
+    assert_eq!(fields("n enum('a''','b')", false), Some(vec![1, 0]));
+    assert_eq!(fields("n int", true), None);
+    for inexact in ["n float", "n enum('a','')", "n int invisible"] {
+        assert_eq!(fields(inexact, false), None, "{inexact}");
+    }
+}
+
+#[test]
+fn range_starts_after_a_place_that_stays_text() {
+    let range = |is_tidb| {
+        let found = ["n enum('a,b','c''','d') latin1_bin", "s varchar(9) gbk_bin"];
+        let target = indexed(&two_columns().primary_key(&["s"]), &found, &["u` n", "u` s desc"], is_tidb);
+        let index = target.index.as_ref().unwrap();
+        let sql = target.select_range(index, "TRUE", Some(&index.place([&b"1"[..], b"')"].map(Some))), 7);
+        sql.split_once(" FROM `d`.`t` FORCE INDEX (`u```) WHERE TRUE AND ").unwrap().1.to_owned()
+    };
+    assert_eq!(range(false), "(`n` IN (2,3) OR `n`=1 AND `s`<_gbk x'2729') ORDER BY `n`,`s` DESC LIMIT 7");
+    assert_eq!(range(true), "(`n` IN (2,3) OR `n`=1 AND `s`<''')') ORDER BY `n`,`s` DESC LIMIT 7");
 }
 
 #[test]

@@ -40,6 +40,7 @@ enum Backend {
 
 impl BucketConfig {
     /// Checks `text` without using the network or the disk. A parameter that the back end does not know is ignored.
+    #[cfg(any(test, feature = "kafka"))]
     pub(crate) fn parse(text: &str) -> Result<Self> {
         let url = uri::parse(text)?;
         Self::read(&url, &mut Params::new(&url))

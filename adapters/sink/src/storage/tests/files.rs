@@ -225,7 +225,7 @@ async fn no_name_leads_out_of_a_directory_on_disk() {
     let outer = tempfile::tempdir().unwrap();
     let root = outer.path().join("a/b/out");
     let config = config(&format!("file://{}?protocol=csv", root.display()), json!({})).unwrap();
-    let sink = open(&config, context()).await.unwrap();
+    let sink = config.open(context()).await.unwrap();
     let names = ["..", ".", "../../x", "/x", "%2E%2E", "meta", "metadata", "a\nb", "x#1", "表 1"];
     for (id, name) in (1..).zip(names) {
         let table = TableBuilder::new(id, name, name).column("id int").version(Ts(5)).build();

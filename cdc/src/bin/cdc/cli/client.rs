@@ -10,12 +10,12 @@ use rustls::RootCertStore;
 use rustls_platform_verifier::BuilderVerifierExt;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
-use tiderace::Ts;
-use tiderace_sink::tls_client;
+use tiderace::{Tls, Ts};
+use tiderace_sink::unstable::tls_client;
 use url::Url;
 
-use super::credentials::{Credentials, HOW_TO_GIVE, Login, TlsFiles};
-use super::terminal::plain;
+use super::credentials::{Credentials, HOW_TO_GIVE, Login, client_config};
+use crate::terminal::plain;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 /// The first call asks nothing of the cluster, so it tells a frozen server quickly.
@@ -181,9 +181,9 @@ fn server_url(address: &str, has_tls: bool) -> Result<Url> {
 }
 
 /// Requests carry passwords, so they go to the named server only: through no proxy, and after no redirect.
-fn http(server: &Url, files: Option<&TlsFiles>) -> Result<reqwest::Client> {
+fn http(server: &Url, files: Option<&Tls>) -> Result<reqwest::Client> {
     let tls = match files {
-        Some(files) => files.load()?,
+        Some(files) => client_config(files)?,
         None if server.scheme() == "https" => tls_client()?.with_platform_verifier()?.with_no_client_auth(),
         // A machine need not have root certificates for this.
         None => tls_client()?.with_root_certificates(RootCertStore::empty()).with_no_client_auth(),
@@ -205,7 +205,7 @@ mod tests {
 
     #[test]
     fn our_own_release_is_recent_enough() {
-        assert!(release(tiderace::version::RELEASE).unwrap() >= OLDEST_SERVER);
+        assert!(release(tiderace::unstable::version::RELEASE).unwrap() >= OLDEST_SERVER);
         assert_eq!([release("v10.1.0-alpha"), release("None")], [Some((10, 1)), None]);
     }
 

@@ -1,13 +1,15 @@
 //! Who the user is, and the files for TLS: from the flags, else the environment, else `~/.ticdc/credentials`.
 
 use std::io::{self, IsTerminal};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 use serde::Deserialize;
+use tiderace::Tls;
+use tiderace_sink::unstable::tls_client;
 
 const NOT_FOUND: &str = "[CDC:ErrCredentialNotFound]credential not found";
 pub(super) const HOW_TO_GIVE: &str = "give --user and --password, set TICDC_USER and TICDC_PASSWORD, \
@@ -22,7 +24,7 @@ pub(super) struct Source {
     #[serde(rename = "ticdc_user")]
     user: String,
     /// The user's password. It is asked for if left out.
-    #[arg(long, global = true, allow_hyphen_values = true)]
+    #[arg(long, global = true, allow_hyphen_values = true, value_name = "TEXT")]
     #[serde(rename = "ticdc_password")]
     password: Option<String>,
     /// The authorities that sign the server's certificate, in PEM. Switches TLS on.
@@ -41,18 +43,12 @@ pub(super) struct Source {
 
 pub(super) struct Credentials {
     pub login: Option<Login>,
-    pub tls: Option<TlsFiles>,
+    pub tls: Option<Tls>,
 }
 
 pub(super) struct Login {
     pub user: String,
     pub password: String,
-}
-
-pub(super) struct TlsFiles {
-    pub ca: PathBuf,
-    /// The certificate and its key.
-    pub identity: Option<(PathBuf, PathBuf)>,
 }
 
 impl Credentials {
@@ -118,30 +114,27 @@ impl Source {
         Ok(Login { user: self.user.clone(), password: self.password.clone().unwrap_or_default() })
     }
 
-    fn tls(&self) -> Result<TlsFiles> {
+    fn tls(&self) -> Result<Tls> {
         ensure!(!self.ca.is_empty(), "a client certificate needs the authorities too: give --ca");
-        let identity = match (self.cert.is_empty(), self.key.is_empty()) {
-            (true, true) => None,
-            (false, false) => Some((PathBuf::from(&self.cert), PathBuf::from(&self.key))),
+        match (self.cert.is_empty(), self.key.is_empty()) {
+            (true, true) => Ok(Tls::new(&self.ca)),
+            (false, false) => Ok(Tls::new(&self.ca).with_identity(&self.cert, &self.key)),
             _ => bail!("--cert and --key go together"),
-        };
-        Ok(TlsFiles { ca: PathBuf::from(&self.ca), identity })
+        }
     }
 }
 
-impl TlsFiles {
-    pub(super) fn load(&self) -> Result<ClientConfig> {
-        let mut roots = RootCertStore::empty();
-        for authority in certificates(&self.ca)? {
-            roots.add(authority).with_context(|| self.ca.display().to_string())?;
-        }
-        let config = tiderace_sink::tls_client()?.with_root_certificates(roots);
-        let Some((certificate, key)) = &self.identity else { return Ok(config.with_no_client_auth()) };
-        let secret = PrivateKeyDer::from_pem_slice(&pem(key)?).ok();
-        let secret = secret.with_context(|| format!("{} holds no private key", key.display()))?;
-        let mismatch = || format!("{} and {} cannot be used together", certificate.display(), key.display());
-        config.with_client_auth_cert(certificates(certificate)?, secret).with_context(mismatch)
+pub(super) fn client_config(files: &Tls) -> Result<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    for authority in certificates(&files.ca)? {
+        roots.add(authority).with_context(|| files.ca.display().to_string())?;
     }
+    let config = tls_client()?.with_root_certificates(roots);
+    let Some((certificate, key)) = &files.identity else { return Ok(config.with_no_client_auth()) };
+    let secret = PrivateKeyDer::from_pem_slice(&pem(key)?).ok();
+    let secret = secret.with_context(|| format!("{} holds no private key", key.display()))?;
+    let mismatch = || format!("{} and {} cannot be used together", certificate.display(), key.display());
+    config.with_client_auth_cert(certificates(certificate)?, secret).with_context(mismatch)
 }
 
 fn pem(path: &Path) -> Result<Vec<u8>> {

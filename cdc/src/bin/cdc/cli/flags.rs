@@ -1,33 +1,12 @@
-//! Flags that several commands take, and Go's way of reading them.
+//! Flags that several of `cdc cli`'s commands take.
 
 use anyhow::{Context, Result};
-use clap::{Arg, ArgAction};
 use serde::Serialize;
 use serde::de::IgnoredAny;
 use tiderace_common::ChangefeedId;
 
 use super::client::Client;
-
-pub(super) trait Switch {
-    /// A boolean that is written `--name`, `--name=true` or `--name=false`.
-    fn switch(self, default: bool) -> Self;
-}
-
-impl Switch for Arg {
-    fn switch(self, default: bool) -> Self {
-        let flag = self.action(ArgAction::Set).num_args(0..=1).require_equals(true).value_name("BOOL");
-        let flag = flag.value_parser(boolean).default_missing_value("true").hide_default_value(!default);
-        flag.default_value(if default { "true" } else { "false" })
-    }
-}
-
-fn boolean(text: &str) -> Result<bool, &'static str> {
-    match text {
-        "1" | "t" | "T" | "true" | "TRUE" | "True" => Ok(true),
-        "0" | "f" | "F" | "false" | "FALSE" | "False" => Ok(false),
-        _ => Err("it must be true or false"),
-    }
-}
+use crate::flags::Switch;
 
 /// Scripts pass an unset variable as an empty value, which means that the flag was not given.
 pub(super) fn given(value: &Option<String>) -> Option<&str> {

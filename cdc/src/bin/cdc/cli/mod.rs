@@ -1,31 +1,22 @@
-//! `cdc cli`, `cdc version` and `cdc redo`, with the flags and the output of TiCDC's.
+//! `cdc cli`, with the flags and the output of TiCDC's.
 
 mod changefeed;
 mod client;
-mod command_line;
 mod credentials;
 mod flags;
 mod pd;
 mod repair;
-mod terminal;
 
-use std::ffi::OsString;
-use std::process::ExitCode;
-
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
-use tiderace::version::{BUILD_TIME, GIT_HASH, KERNEL_TYPE, RELEASE, UNRECORDED};
 
 use self::client::Client;
-pub(crate) use self::command_line::parse;
 use self::credentials::Credentials;
 use self::flags::given;
 use self::pd::Pd;
-use self::terminal::{Ended, notice, say, say_json};
+use crate::terminal::{say, say_json};
 
 const DEFAULT_SERVER: &str = "127.0.0.1:8300";
-/// What a shell reports for a program that SIGPIPE has ended.
-const BROKEN_PIPE: u8 = 141;
 
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
@@ -69,14 +60,6 @@ enum Tso {
     Query,
 }
 
-/// Takes whatever TiCDC's command would.
-#[derive(clap::Args)]
-#[command(disable_help_flag = true)]
-pub(crate) struct Redo {
-    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-    arguments: Vec<OsString>,
-}
-
 /// The ways to the cluster.
 struct Cluster {
     server: Option<String>,
@@ -86,7 +69,7 @@ struct Cluster {
 
 impl Cluster {
     async fn pd(&self) -> Result<Pd> {
-        Pd::connect(given(&self.pd).context("this command goes to PD: give --pd")?, self.credentials.tls.as_ref()).await
+        Pd::connect(given(&self.pd).context("this command goes to PD: give --pd")?, self.credentials.tls.clone()).await
     }
 
     async fn server(self) -> Result<Client> {
@@ -100,14 +83,12 @@ impl Cluster {
 }
 
 /// No signal is caught, so that Ctrl-C ends it at a question too.
-pub(crate) fn run(args: Args) -> ExitCode {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    exit_code(runtime.context("cannot start").and_then(|runtime| {
-        let outcome = runtime.block_on(execute(args));
-        // A name that is still being looked up must not keep the process alive.
-        runtime.shutdown_background();
-        outcome
-    }))
+pub(crate) fn run(args: Args) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;
+    let outcome = runtime.block_on(execute(args));
+    // A name that is still being looked up must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
 }
 
 async fn execute(Args { command, server, pd, credentials }: Args) -> Result<()> {
@@ -132,27 +113,4 @@ async fn list_captures(client: &Client) -> Result<()> {
     }
 
     say_json(&client.get(&["captures"]).items::<Capture>().await?)
-}
-
-pub(crate) fn version() -> ExitCode {
-    exit_code(say(format_args!(
-        "Release Version: {RELEASE}\nGit Commit Hash: {GIT_HASH}\nGit Branch: {UNRECORDED}\n\
-         UTC Build Time: {BUILD_TIME}\nGo Version: {UNRECORDED}\nFailpoint Build: false\nKernel Type: {KERNEL_TYPE}"
-    )))
-}
-
-pub(crate) fn redo() -> ExitCode {
-    exit_code(Err(anyhow!("redo logs are not supported: use TiCDC's `cdc redo` for the logs that TiCDC has written")))
-}
-
-fn exit_code(outcome: Result<()>) -> ExitCode {
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    match error.downcast_ref() {
-        Some(Ended::Declined) => ExitCode::SUCCESS,
-        Some(Ended::Unread) => BROKEN_PIPE.into(),
-        None => {
-            notice(format_args!("Error: {error:#}"));
-            ExitCode::FAILURE
-        }
-    }
 }

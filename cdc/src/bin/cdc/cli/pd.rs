@@ -4,14 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use tiderace::Ts;
+use tiderace::{Tls, Ts};
 use tiderace_cluster::Etcd;
 use tiderace_common::KeyValueStore;
 use tiderace_common::codec::databases_range;
-use tiderace_maintainer::cluster::Directory;
-use tiderace_tikv::TikvCluster;
-
-use super::credentials::TlsFiles;
+use tiderace_maintainer::unstable::Directory;
+use tiderace_tikv::{Options, TikvCluster};
 
 const ALL_CLUSTERS: &str = "/tidb/cdc/";
 const DEFAULT_CLUSTER: &str = "default";
@@ -23,23 +21,15 @@ const PAGE: usize = 1024;
 
 pub(super) struct Pd {
     urls: Vec<String>,
-    tls: Option<tiderace_cluster::Tls>,
+    tls: Option<Tls>,
     cluster: TikvCluster,
 }
 
 impl Pd {
     /// `urls` are separated by commas.
-    pub(super) async fn connect(urls: &str, files: Option<&TlsFiles>) -> Result<Self> {
+    pub(super) async fn connect(urls: &str, tls: Option<Tls>) -> Result<Self> {
         let urls: Vec<_> = urls.split(',').map(|url| url.trim().to_owned()).collect();
-        let tls = files.map(|TlsFiles { ca, identity }| {
-            let (of_pd, of_etcd) = (tiderace_tikv::Tls::new(ca), tiderace_cluster::Tls::new(ca));
-            match identity {
-                Some((certificate, key)) => (of_pd.identity(certificate, key), of_etcd.identity(certificate, key)),
-                None => (of_pd, of_etcd),
-            }
-        });
-        let (of_pd, tls) = tls.unzip();
-        Ok(Self { cluster: TikvCluster::connect(tiderace_tikv::Options::new(&urls).tls(of_pd)).await?, urls, tls })
+        Ok(Self { cluster: TikvCluster::connect(Options::new(&urls).with_tls(tls.clone())).await?, urls, tls })
     }
 
     pub(super) async fn now(&self) -> Result<Ts> {

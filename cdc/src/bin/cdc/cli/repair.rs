@@ -8,8 +8,9 @@ use tiderace::Ts;
 use tiderace_common::ChangefeedId;
 
 use super::Cluster;
-use super::flags::{Keyspace, Switch, Upstream};
-use super::terminal::{ask, say};
+use super::flags::{Keyspace, Upstream};
+use crate::flags::Switch;
+use crate::terminal::{AT_OWN_RISK, ask, say};
 
 /// A younger lock is likely to be a live transaction's.
 const LOCK_AGE_MS: u64 = 60_000;
@@ -72,8 +73,7 @@ fn cluster_id(text: &str) -> Result<String, &'static str> {
 impl Args {
     pub(super) async fn run(self, cluster: Cluster) -> Result<()> {
         let confirm = || {
-            let question = "Confirm that you know what this command will do and use it at your own risk [Y/N]";
-            ensure!(self.no_confirm || ask(question)?, "abort meta command");
+            ensure!(self.no_confirm || ask(AT_OWN_RISK)?, "abort meta command");
             Ok(())
         };
         match self.command {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::civil::DateTime;
 use jiff::{SignedDuration, ZonedDateTime};
-use tiderace::LogOptions;
+use tiderace::unstable::LogOptions;
 
 const STAMP: &str = "%Y-%m-%dT%H-%M-%S%.3f";
 

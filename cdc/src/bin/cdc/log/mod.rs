@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use parking_lot::Mutex;
-use tiderace::{LogControl, LogOptions};
+use tiderace::unstable::{LogControl, LogOptions};
 use tracing::subscriber::Interest;
 use tracing::{Level, Metadata};
 use tracing_subscriber::filter::dynamic_filter_fn;
 use tracing_subscriber::prelude::*;
 
 use self::file::LogFile;
+use crate::terminal::plain;
 
 /// Is given each event whole, in one call.
 #[derive(Clone)]
@@ -37,21 +38,13 @@ pub(crate) fn install(options: &LogOptions) -> anyhow::Result<()> {
 }
 
 /// A dependency's debug output could quote a password or a row.
-fn may_be_logged(event: &Metadata<'_>) -> bool {
+pub(crate) fn may_be_logged(event: &Metadata<'_>) -> bool {
     *event.level() <= Level::WARN || ["tiderace", "cdc"].iter().any(|own| event.target().starts_with(own))
 }
 
 /// An event without its line end. What it quotes can neither begin a line of its own nor steer a terminal.
 pub(crate) fn one_line(event: &[u8]) -> String {
-    let mut line = String::with_capacity(event.len());
-    for character in String::from_utf8_lossy(event.strip_suffix(b"\n").unwrap_or(event)).chars() {
-        if character.is_control() || matches!(character, '\u{2028}' | '\u{2029}') {
-            line.extend(character.escape_default());
-        } else {
-            line.push(character);
-        }
-    }
-    line
+    plain(&String::from_utf8_lossy(event.strip_suffix(b"\n").unwrap_or(event)))
 }
 
 impl Write for Writer {

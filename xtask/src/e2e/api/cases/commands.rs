@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tiderace_common::codec::{Handle, record_key};
 use tiderace_common::{KeyValueStore, TableId};
-use tiderace_testbed::cluster::Mutation;
+use tiderace_testbed::unstable::cluster::Mutation;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::BLACKHOLE;

@@ -48,7 +48,7 @@ pub(super) async fn etcd_holds_what_other_tools_read(suite: &Suite<'_>) -> Resul
     // Dashboard.
     for node in &site.nodes {
         let id = node.id().await?;
-        let described = json!({"id": id, "address": node.address(), "version": tiderace::version::RELEASE});
+        let described = json!({"id": id, "address": node.address(), "version": tiderace::unstable::version::RELEASE});
         let topology = format!("/topology/ticdc/{}/{}", site.gc_service(), node.address());
         for key in [format!("{BASE}/__cdc_meta__/capture/{id}"), topology] {
             includes(&site.stored(&key).await?, described.clone())?;

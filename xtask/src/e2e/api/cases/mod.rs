@@ -17,19 +17,14 @@ use anyhow::Result;
 use futures::future::LocalBoxFuture;
 
 use super::Suite;
+use crate::e2e::cases::cases;
 
 const BLACKHOLE: &str = "blackhole://";
 
 pub(super) type Case = for<'a> fn(&'a Suite<'a>) -> LocalBoxFuture<'a, Result<()>>;
 
-macro_rules! cases {
-    ($($module:ident::$case:ident),* $(,)?) => {
-        &[$((concat!("api/", stringify!($case)), |suite| Box::pin($module::$case(suite)))),*]
-    };
-}
-
 /// Those that have to wait longest come first.
-pub(super) const CASES: &[(&str, Case)] = cases![
+pub(super) const CASES: &[(&str, Case)] = cases!["api/":
     life_cycle::synced_once_the_upstream_is_quiet,
     life_cycle::syncpoints_on_mysql_have_no_secondary_ts,
     trouble::lost_downstream_is_a_warning_until_a_retry_succeeds,

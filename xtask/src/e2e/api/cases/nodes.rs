@@ -20,7 +20,7 @@ pub(super) async fn every_node_describes_the_cluster(suite: &Suite<'_>) -> Resul
         let pid = node.process.as_ref().context("the node is down")?.id();
         includes(
             &status,
-            json!({"version": tiderace::version::RELEASE, "pid": pid, "is_owner": index == 0, "liveness": 0}),
+            json!({"version": tiderace::unstable::version::RELEASE, "pid": pid, "is_owner": index == 0, "liveness": 0}),
         )?;
         same([api.get("/status").await?, api.get("/api/v1/status").await?], [status.clone(), status.clone()])?;
         same([api.get("health").await?, api.get("/api/v1/health").await?], [json!({}), json!({})])?;

@@ -27,7 +27,7 @@ pub(super) async fn every_node_shows_the_work_of_all(suite: &Suite<'_>) -> Resul
             |reply| includes(items(&reply.json)?.first().unwrap_or(&NO_BODY), json!({"table_name": "t"})),
         )
         .await?;
-        let has_both = |events: &Value| mentions(&events["ddls"], &["CREATE TABLE t", "CREATE DATABASE"]);
+        let has_both = |events: &Value| mentions(&events["ddls"], &["CREATE TABLE `t`", "CREATE DATABASE"]);
         until(async || api.get("events?changefeed=overview").await, has_both).await?;
         same(&api.get("load?changefeed=absent").await?["changefeeds"], &json!({}))?;
         same(&api.get("overview?search=OVERV&sort=lag").await?["total"], 1)?;

@@ -9,15 +9,16 @@ use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::json;
-use tiderace_testbed::cluster::TlsOptions;
+use tiderace_testbed::unstable::cluster::TlsOptions;
 
 use super::BLACKHOLE;
 use super::spans::placement;
 use crate::e2e::api::Suite;
 use crate::e2e::api::check::{SECRET, array, items, mentions, same, text, until};
-use crate::e2e::api::client::{Api, NO_BODY, creation, no_tls};
+use crate::e2e::api::client::{Api, NO_BODY, creation};
 use crate::e2e::api::site::Site;
 use crate::e2e::server::Node;
+use crate::e2e::server::no_tls;
 
 /// Writes `NAME.pem` for itself, and `NAME.pem` and `NAME.key` for each certificate that it signs.
 struct Authority {
@@ -52,7 +53,7 @@ fn client(suite: &Suite<'_>, site: &Site, node: &Node, name: Option<&str>) -> Re
     let certificate = |name: &str| CertificateDer::from_pem_file(site.dir.join(format!("{name}.pem")));
     let mut roots = RootCertStore::empty();
     roots.add(certificate("ca")?)?;
-    let tls = tiderace_sink::tls_client()?.with_root_certificates(roots);
+    let tls = tiderace_sink::unstable::tls_client()?.with_root_certificates(roots);
     let tls = match name {
         Some(name) => {
             let key = PrivateKeyDer::from_pem_file(site.dir.join(format!("{name}.key")))?;

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use mysql_async::prelude::Queryable;
 use serde_json::{Value, json};
 use tiderace_common::Ts;
-use tiderace_testbed::tidb::{Action, Ddl, Index, Table, TableName};
+use tiderace_testbed::unstable::tidb::{Action, Ddl, Index, Table, TableName};
 
 use super::BLACKHOLE;
 use crate::e2e::api::Suite;

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
 
-use super::rig::{Rig, logs, never_restarted, noise, same, text};
+use super::rig::{Rig, logs, never_restarted, noise, text};
+use crate::e2e::cases::same;
 use crate::e2e::cdc::Cdc;
 use crate::e2e::kafka::broker::{Broker, Listener};
 

@@ -9,28 +9,19 @@ mod rig;
 mod sizes;
 mod topics;
 
-use std::time::Instant;
-
 use anyhow::Result;
 use futures::future::LocalBoxFuture;
-use tempfile::TempDir;
 
 use self::link::Link;
 use self::rig::Rig;
 use super::broker::{Broker, Listener, Options};
 use crate::e2e::Args;
-use crate::e2e::mysql::Mysql;
+use crate::e2e::cases::{Attempt, cases};
 use crate::report::Report;
 
 type Case = for<'a, 'b> fn(&'a mut Rig<'b>) -> LocalBoxFuture<'a, Result<()>>;
 
-macro_rules! cases {
-    ($($module:ident::$case:ident),* $(,)?) => {
-        &[$((stringify!($case), |rig| Box::pin($module::$case(rig)))),*]
-    };
-}
-
-const CASES: &[(&str, Case)] = cases![
+const CASES: &[(&str, Case)] = cases!["kafka/scenarios/":
     topics::ddl_and_watermarks_reach_each_tables_topic,
     topics::topic_that_comes_back_gets_its_rows,
     topics::key_keeps_its_partition_and_hidden_column_stays_hidden,
@@ -58,9 +49,8 @@ const ACCESS_CONTROL: &str = "authorizer.class.name=org.apache.kafka.metadata.au
 allow.everyone.if.no.acl.found=true
 super.users=User:ANONYMOUS";
 
-pub(super) async fn run(args: &Args, _: &Mysql, report: &mut Report) -> Result<()> {
-    let name = |case: &str| format!("kafka/scenarios/{case}");
-    let cases: Vec<_> = CASES.iter().filter(|(case, _)| args.selects(&name(case))).collect();
+pub(super) async fn run(args: &Args, report: &mut Report) -> Result<()> {
+    let cases: Vec<_> = CASES.iter().filter(|(name, _)| args.selects(name)).collect();
     if cases.is_empty() {
         return Ok(());
     }
@@ -68,13 +58,10 @@ pub(super) async fn run(args: &Args, _: &Mysql, report: &mut Report) -> Result<(
     let options = Options { secured: true, advertised_port: Some(link.port), properties: vec![ACCESS_CONTROL.into()] };
     let mut broker = Broker::start(options).await?;
     link.lead_to(broker.port(Listener::Plain));
-    for (number, (label, case)) in cases.into_iter().enumerate() {
-        let (started, dir) = (Instant::now(), TempDir::with_prefix("tiderace-e2e-")?);
-        let outcome = case(&mut Rig::new(&mut broker, &link, &binaries.cdc, number, dir.path()).await?).await;
-        match outcome {
-            Ok(()) => report.pass(format_args!("{} ({:.1?})", name(label), started.elapsed())),
-            Err(error) => report.fail(name(label), format_args!("{error:#}\nlogs: {}", dir.keep().display())),
-        }
+    for (number, (name, case)) in cases.into_iter().enumerate() {
+        let attempt = Attempt::begin()?;
+        let outcome = case(&mut Rig::new(&mut broker, &link, &binaries.cdc, number, attempt.dir()).await?).await;
+        attempt.record(report, name, outcome);
         link.mend();
     }
     Ok(())

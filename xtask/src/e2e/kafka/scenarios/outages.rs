@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
-use tiderace_testbed::tidb::Transaction;
+use tiderace_testbed::unstable::tidb::Transaction;
 
-use super::rig::{Rig, logs, name, never_restarted, same, wait};
+use super::rig::{Rig, logs, name, never_restarted, wait};
+use crate::e2e::cases::same;
 
 const STALL: &str = "stalled: waiting";
 

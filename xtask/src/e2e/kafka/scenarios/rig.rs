@@ -7,10 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tiderace_common::Ts;
-use tiderace_testbed::cluster::{Cluster, ClusterOptions};
-use tiderace_testbed::tidb::{Column, Ddl, Table, TableName, Tidb, TidbOptions, Transaction};
+use tiderace_testbed::unstable::cluster::{Cluster, ClusterOptions};
+use tiderace_testbed::unstable::tidb::{Column, Ddl, Table, TableName, Tidb, TidbOptions, Transaction};
 
 use super::link::Link;
+use crate::e2e::cases::same;
 use crate::e2e::cdc::Cdc;
 use crate::e2e::kafka::broker::Broker;
 use crate::e2e::kafka::client::Record;
@@ -171,11 +172,6 @@ pub(super) async fn fails(cdc: &mut Cdc, words: &[&str]) -> Result<()> {
 
 pub(super) fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
-}
-
-pub(super) fn same<T: PartialEq<U> + std::fmt::Debug, U: std::fmt::Debug>(found: T, expected: U) -> Result<()> {
-    ensure!(found == expected, "found {:.2000}\ninstead of {:.2000}", format!("{found:?}"), format!("{expected:?}"));
-    Ok(())
 }
 
 /// Letters that no codec makes much smaller.

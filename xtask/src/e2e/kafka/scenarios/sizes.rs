@@ -10,7 +10,8 @@ use base64::prelude::BASE64_STANDARD;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use serde_json::{Value, json};
 
-use super::rig::{Rig, events, fails, noise, row_events, same, text};
+use super::rig::{Rig, events, fails, noise, row_events, text};
+use crate::e2e::cases::same;
 
 const LIMIT: usize = 30_000;
 /// What a broker counts besides the value of a keyless record of about that size.

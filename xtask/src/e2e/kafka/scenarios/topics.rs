@@ -3,9 +3,10 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tiderace_common::Ts;
-use tiderace_testbed::tidb::{Ddl, Transaction};
+use tiderace_testbed::unstable::tidb::{Ddl, Transaction};
 
-use super::rig::{Rig, fails, name, never_restarted, same, text, wait};
+use super::rig::{Rig, fails, name, never_restarted, text, wait};
+use crate::e2e::cases::same;
 
 /// For each partition, the types of its messages without the watermarks, and its highest watermark.
 async fn outline(rig: &Rig<'_>, topic: &str, partitions: usize) -> Result<Vec<(String, Ts)>> {

@@ -95,3 +95,12 @@ fn value_that_the_server_cannot_take_is_reported_with_its_table_and_ts() {
         "a row of `d`.`t``` committed at 77 needs 1025 bytes, but the downstream's max_allowed_packet is 1024";
     assert_eq!(error, Err(Error::new(ErrorKind::Unsupported, message)));
 }
+
+#[test]
+fn first_utf8_column_that_holds_other_bytes_is_noted() {
+    let table = table(&["raw blob", "latin text charset latin1", "first text", "second text"]).build();
+    let mut renderer = Renderer::new(STYLE, false);
+    renderer.value(Value::Text("é".as_bytes()), &table.columns()[3]);
+    table.columns().iter().for_each(|column| renderer.value(Value::Text(b"\xff"), column));
+    assert_eq!(renderer.invalid_text.as_deref(), Some("first"));
+}

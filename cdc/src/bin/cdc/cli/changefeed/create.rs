@@ -11,8 +11,10 @@ use super::settings::Settings;
 use super::tables::Tables;
 use super::{confirm_lag, snapshot};
 use crate::cli::client::Client;
-use crate::cli::flags::{Keyspace, Switch, given};
-use crate::cli::terminal::{notice, say};
+use crate::cli::flags::{Keyspace, given};
+use crate::flags::Switch;
+use crate::snapshot::InitialSnapshot;
+use crate::terminal::{notice, say};
 
 const NOT_CREATED: &str = "No changefeed is created because you don't want to ignore some tables.";
 
@@ -26,9 +28,8 @@ pub(in crate::cli) struct Args {
     /// Replicate what is committed after this ts; 0 is now.
     #[arg(long, default_value_t = 0, value_name = "TS")]
     start_ts: u64,
-    /// First copy the rows that the tables hold at the start ts, and create the tables downstream.
-    #[arg(long, switch(false))]
-    initial_snapshot: bool,
+    #[command(flatten)]
+    initial_snapshot: InitialSnapshot,
     /// Show the initial snapshot's progress until it is complete.
     #[arg(long, switch(false))]
     wait: bool,
@@ -48,9 +49,7 @@ impl Args {
         let id = given(&self.changefeed_id).map(str::parse::<ChangefeedId>).transpose()?;
         let sink_uri = given(&self.settings.sink_uri).context("[CDC:ErrSinkURIInvalid]give --sink-uri")?;
         let mut config = self.settings.laid_over(&ChangefeedConfig::default())?;
-        if self.initial_snapshot {
-            config.set_initial_snapshot(true);
-        }
+        self.initial_snapshot.apply(&mut config);
         ensure!(!self.wait || config.has_initial_snapshot(), "--wait needs --initial-snapshot");
         upstream.check(client).await?;
 

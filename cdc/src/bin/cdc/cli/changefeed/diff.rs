@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::cli::terminal::plain;
+use crate::terminal::plain;
 
 /// A document, and the same with its secrets masked. Changes are found in one, and quoted from the other.
 pub(super) struct Version {

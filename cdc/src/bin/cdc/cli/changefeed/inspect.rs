@@ -10,8 +10,9 @@ use tokio::time::MissedTickBehavior;
 
 use super::info::Info;
 use crate::cli::client::{Client, is_missing};
-use crate::cli::flags::{Keyspace, Switch, Target};
-use crate::cli::terminal::{notice, say_json};
+use crate::cli::flags::{Keyspace, Target};
+use crate::flags::Switch;
+use crate::terminal::{notice, say_json};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct List {

@@ -21,7 +21,7 @@ use tiderace::Ts;
 
 use super::client::Client;
 use super::flags::Target;
-use super::terminal::confirm;
+use crate::terminal::confirm;
 
 const LARGE_LAG: Duration = Duration::from_secs(24 * 3600);
 

@@ -7,7 +7,7 @@ use tiderace_common::ChangefeedId;
 use super::info::Info;
 use crate::cli::client::{Client, is_missing};
 use crate::cli::flags::given;
-use crate::cli::terminal::say;
+use crate::terminal::say;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {

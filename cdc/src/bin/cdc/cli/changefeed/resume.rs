@@ -8,8 +8,9 @@ use super::confirm_lag;
 use super::info::Info;
 use super::tables::Tables;
 use crate::cli::client::Client;
-use crate::cli::flags::{Consent, Switch, Target, Upstream, given};
-use crate::cli::terminal::{confirm, say};
+use crate::cli::flags::{Consent, Target, Upstream, given};
+use crate::flags::Switch;
+use crate::terminal::{AT_OWN_RISK, confirm, say};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
@@ -47,7 +48,7 @@ impl Args {
                 format_args!(
                     "You are overwriting the checkpoint of changefeed({id}) to {ts}, \
                      which may lead to data loss or data duplication.\n\
-                     Confirm that you know what this command will do and use it at your own risk [Y/N]"
+                     {AT_OWN_RISK}"
                 ),
                 "Abort changefeed resume.",
             )?,

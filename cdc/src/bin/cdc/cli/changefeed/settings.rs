@@ -5,9 +5,10 @@ use std::path::Path;
 use anyhow::Result;
 use tiderace::ChangefeedConfig;
 
-use crate::cli::flags::{Consent, Switch, Upstream, given};
-use crate::cli::terminal::notice;
+use crate::cli::flags::{Consent, Upstream, given};
+use crate::flags::Switch;
 use crate::snapshot::SnapshotFlags;
+use crate::terminal::notice;
 
 #[derive(clap::Args)]
 pub(super) struct Settings {

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::info::Info;
 use crate::cli::client::Client;
 use crate::cli::flags::{Consent, Target};
-use crate::cli::terminal::{confirm, say};
+use crate::terminal::{AT_OWN_RISK, confirm, say};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
@@ -41,7 +41,7 @@ impl Args {
                 format_args!(
                     "Changefeed({id}) will never write the {noun} committed at {commit_ts}, \
                      so the downstream will differ from the upstream unless you mend it.\n\
-                     Confirm that you know what this command will do and use it at your own risk [Y/N]"
+                     {AT_OWN_RISK}"
                 ),
                 "Abort changefeed skip.",
             )?;

@@ -9,9 +9,10 @@ use serde_json::json;
 use tiderace_common::schema::TableName;
 
 use crate::cli::client::Client;
-use crate::cli::flags::{Consent, Switch, Target};
-use crate::cli::terminal::{confirm, notice, plain, say};
+use crate::cli::flags::{Consent, Target};
+use crate::flags::Switch;
 use crate::snapshot::{LOG_EVERY, Standing};
+use crate::terminal::{AT_OWN_RISK, confirm, notice, plain, say};
 
 /// That is how often a snapshot's progress is saved.
 const POLL: Duration = Duration::from_secs(1);
@@ -58,7 +59,7 @@ impl Args {
             confirm(
                 format_args!(
                     "Changefeed({id}) will empty {name} in the downstream, and copy its rows again.\n\
-                     Confirm that you know what this command will do and use it at your own risk [Y/N]"
+                     {AT_OWN_RISK}"
                 ),
                 "Abort changefeed snapshot.",
             )?;

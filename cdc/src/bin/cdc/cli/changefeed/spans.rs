@@ -4,8 +4,9 @@ use anyhow::Result;
 use serde::Serialize;
 
 use crate::cli::client::{Call, Client};
-use crate::cli::flags::{Switch, Target};
-use crate::cli::terminal::say_json;
+use crate::cli::flags::Target;
+use crate::flags::Switch;
+use crate::terminal::say_json;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Table {
@@ -15,7 +16,7 @@ pub(in crate::cli) struct Table {
     #[arg(short, long, value_name = "ID")]
     table_id: i64,
     /// Only 0 is supported: 1 is for redo logs.
-    #[arg(long, default_value_t = 0)]
+    #[arg(long, default_value_t = 0, value_name = "N")]
     mode: i64,
 }
 

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::cli::client::Client;
-use crate::cli::terminal::{confirm, plain, say};
+use crate::terminal::{confirm, plain, say};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

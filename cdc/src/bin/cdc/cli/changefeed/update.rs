@@ -12,7 +12,7 @@ use super::settings::Settings;
 use super::tables::Tables;
 use crate::cli::client::Client;
 use crate::cli::flags::{Target, given};
-use crate::cli::terminal::{confirm, notice, say};
+use crate::terminal::{confirm, notice, say};
 
 const NOT_UPDATED: &str = "No update to changefeed.";
 

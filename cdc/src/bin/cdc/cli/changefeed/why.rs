@@ -5,8 +5,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::cli::client::Client;
-use crate::cli::flags::{Switch, Target};
-use crate::cli::terminal::{plain, say, say_json};
+use crate::cli::flags::Target;
+use crate::flags::Switch;
+use crate::terminal::{plain, say, say_json};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
