@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -13,6 +14,9 @@ use super::batch::{Batch, Sequence};
 use super::cluster::Address;
 use super::producer::Receipt;
 use super::record::Record;
+
+/// A queue that rests for less has only waited for the next call's rows. After more, its last batch says nothing.
+const SHORT_REST: Duration = Duration::from_millis(100);
 
 pub(in crate::kafka) struct Queue {
     pub(super) topic: Arc<str>,
@@ -28,8 +32,8 @@ struct State {
     batches: VecDeque<Batch>,
     /// Here while there is no turn.
     resting: Option<Route>,
-    /// The memory of the batch that is under way, which the next is likely to reach too.
-    expected_bytes: usize,
+    /// The memory of the batch that was taken last, which the next is likely to reach too, and when that was.
+    last_taken: (usize, Instant),
 }
 
 /// How a partition's next batch is sent.
@@ -86,7 +90,7 @@ impl Queue {
         let state = State {
             batches: VecDeque::new(),
             resting: Some(Route { leader, found: Instant::now(), sequence }),
-            expected_bytes: 0,
+            last_taken: (0, Instant::now()),
         };
         Self { topic, partition, batch_bytes, stays_uncompressed: false, state: Mutex::new(state) }
     }
@@ -97,7 +101,7 @@ impl Queue {
         match state.batches.back_mut() {
             Some(batch) if batch.size_with(record) <= self.batch_bytes => batch.push(record, receipt),
             full => {
-                let expected = full.map_or(state.expected_bytes, |full| full.own_bytes());
+                let expected = full.map(|full| full.own_bytes()).unwrap_or_else(|| state.expected_bytes());
                 let mut batch = Batch::with_capacity(self.batch_bytes.min(expected + expected / 4));
                 batch.push(record, receipt);
                 state.batches.push_back(batch);
@@ -107,19 +111,27 @@ impl Queue {
     }
 }
 
+impl State {
+    fn expected_bytes(&self) -> usize {
+        let (bytes, taken) = self.last_taken;
+        if self.resting.is_none() || taken.elapsed() < SHORT_REST { bytes } else { 0 }
+    }
+}
+
 impl Claim {
     /// `None` if nothing is queued, which puts the queue at rest.
     pub(super) fn take(self) -> Option<Turn> {
         let Self { queue, route } = self;
         let mut state = queue.state.lock();
         let Some(batch) = state.batches.pop_front() else {
-            *state = State { batches: VecDeque::new(), resting: Some(route), expected_bytes: 0 };
+            (state.batches, state.resting) = (VecDeque::new(), Some(route));
             return None;
         };
-        state.expected_bytes = batch.own_bytes();
+        let began = Instant::now();
+        state.last_taken = (batch.own_bytes(), began);
         drop(state);
         let is_compressed = queue.stays_uncompressed;
-        Some(Turn { queue, route, batch, began: Instant::now(), failures: 0, is_compressed })
+        Some(Turn { queue, route, batch, began, failures: 0, is_compressed })
     }
 }
 
