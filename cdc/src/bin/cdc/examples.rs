@@ -1,9 +1,9 @@
-//! Puts the examples of `examples.sh` below each command's help.
+//! Puts the examples of `examples.txt` below each command's help.
 
 use clap::Command;
 
 /// Paragraphs of a comment and a command line.
-const EXAMPLES: &str = include_str!("examples.sh");
+const EXAMPLES: &str = include_str!("examples.txt");
 /// A command that has others below it shows the first example of this many of them.
 const SAMPLED_COMMANDS: usize = 5;
 
