@@ -5,8 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use prost::Message;
 use tiderace_common::{
-    Barrier, Blocker, ChangeKey, ChangefeedId, CopyStatus, CopyTask, Cursor, DispatcherId, Error, KeyRange,
-    MaintainerEpoch, Order, Orders, PartialScan, Position, Reports, Scope, Span, Stage, Status, TableId, Ts,
+    Barrier, Blocker, BlockerKind, ChangeKey, ChangefeedId, CopyStatus, CopyTask, Cursor, DispatcherId, Error,
+    KeyRange, MaintainerEpoch, Order, Orders, PartialScan, Position, Reports, Scope, Span, Stage, Status, TableId, Ts,
 };
 
 use super::numbering::Numbered;
@@ -79,7 +79,7 @@ fn reports(reports: wire::Reports) -> Result<Reports> {
     let mut reports = Reports::new(node.as_str().into(), MaintainerEpoch(epoch));
     reports.statuses = statuses.into_iter().map(|it| status(it, &scopes)).collect::<Result<_>>()?;
     reports.copies = copies.into_iter().map(copy_status).collect();
-    reports.blockers = blockers.into_iter().map(blocker).collect::<Result<_>>()?;
+    reports.blockers = blockers.into_iter().map(blocker).collect();
     reports.traffic = traffic.into_iter().map(|it| (DispatcherId(it.dispatcher), it.bytes)).collect();
     (reports.received, reports.last_commit) = (Ts(received), Ts(last_commit));
     reports.failure = failure.map(error);
@@ -92,8 +92,10 @@ fn copy_status(wire::CopyStatus { copier, serial, rest, rows, rows_left, is_writ
     status
 }
 
-fn blocker(wire::Blocker { dispatcher, kind, what, waited_nanos }: wire::Blocker) -> Result<(DispatcherId, Blocker)> {
-    Ok((DispatcherId(dispatcher), Blocker::new(Numbered::numbered(kind)?, what, Duration::from_nanos(waited_nanos))))
+/// One of an unknown kind keeps its text. Refusing it would hide a stall's cause, and lose the statuses beside it.
+fn blocker(wire::Blocker { dispatcher, kind, what, waited_nanos }: wire::Blocker) -> (DispatcherId, Blocker) {
+    let kind = Numbered::numbered(kind).unwrap_or(BlockerKind::Backlog);
+    (DispatcherId(dispatcher), Blocker::new(kind, what, Duration::from_nanos(waited_nanos)))
 }
 
 /// Refusing a failure would hide it. One of an unknown kind restarts the changefeed, which is always safe.

@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use prost::Message;
 use tiderace_common::{
-    Barrier, Blocker, ChangeKey, CopyStatus, CopyTask, Cursor, DispatcherId, ErrorKind, KeyRange, MaintainerEpoch,
-    Order, PartialScan, Position, Scope, Span, Stage, Status, TableId, Ts,
+    Barrier, Blocker, BlockerKind, ChangeKey, ChangeKind, CopyStatus, CopyTask, Cursor, DispatcherId, ErrorKind,
+    KeyRange, MaintainerEpoch, Order, PartialScan, Phase, Position, ScanPass, Scope, Span, Stage, Status, TableId, Ts,
 };
 
 use super::numbering::Numbered;
@@ -99,15 +99,25 @@ fn every_kind_of_message_arrives_as_it_was_sent() {
     }
 }
 
-/// The samples are what release 0.1.0 sends, and never change. A later kind is left out of this comparison.
+/// The samples are what release 0.1.0 sends, and never change. Leave a later kind out of this comparison.
 #[test]
 fn messages_of_the_first_release_keep_their_meaning() {
     let read = |sample: &[u8]| decode::envelope(sample).unwrap();
     assert_eq!(read(include_bytes!("samples/orders-1.bin")), (feed(), Incoming::Orders(every_order())));
     assert_eq!(read(include_bytes!("samples/reports-1.bin")), (feed(), Incoming::Reports(every_report())));
-    let kinds = [ErrorKind::Unavailable, ErrorKind::Invalid, ErrorKind::Collected, ErrorKind::Corrupt];
-    let kinds = kinds.into_iter().chain([ErrorKind::Unsupported, ErrorKind::Fenced]);
-    assert!(kinds.map(Numbered::number).eq(0..6));
+}
+
+/// The samples cannot show this: what they are compared with follows the same lists.
+#[test]
+fn kinds_of_the_first_release_keep_their_numbers() {
+    use BlockerKind::{Backlog, Ddl, Disk, Lock, Memory, Metadata, Pd, Region, Sink, Startup};
+    use ErrorKind::{Collected, Corrupt, Fenced, Invalid, Unavailable, Unsupported};
+    assert!(Phase::ALL.starts_with(&[Phase::Dml, Phase::Ddl, Phase::Syncpoint]));
+    assert!(ChangeKind::ALL.starts_with(&[ChangeKind::Delete, ChangeKind::Update, ChangeKind::Insert]));
+    assert!(ScanPass::ALL.starts_with(&[ScanPass::First, ScanPass::FirstWithSplits, ScanPass::Second]));
+    assert!(ErrorKind::ALL.starts_with(&[Unavailable, Invalid, Collected, Corrupt, Unsupported, Fenced]));
+    let blockers = [Pd, Region, Lock, Disk, Memory, Startup, Backlog, BlockerKind::Barrier, Ddl, Sink, Metadata];
+    assert!(BlockerKind::ALL.starts_with(&blockers));
 }
 
 /// Decodes `message` as a newer release might have sent it. A variant that is not known reads as an empty oneof.
@@ -144,11 +154,17 @@ fn whatever_only_a_newer_release_knows_is_refused_by_name() {
         (altered_orders(|it| resume(it).partial.as_mut().unwrap().kind = 99), "a kind of change"),
         (altered_orders(|it| resume(it).partial.as_mut().unwrap().pass = 99), "a pass of a scan"),
         (altered_reports(|it| it.statuses[1].stage = None), "a stage"),
-        (altered_reports(|it| it.blockers[1].kind = 99), "a kind of blocker"),
         (decode::envelope(b"\x0a\x04feed\x7a\x00").map(|(_, message)| message), "a kind of content"),
     ] {
         assert_eq!(outcome, Err(Refusal::Unknown(name)));
     }
+}
+
+#[test]
+fn blocker_of_an_unknown_kind_keeps_its_text_and_the_statuses_beside_it() {
+    let mut expected = every_report();
+    expected.blockers[1].1.kind = BlockerKind::Backlog;
+    assert_eq!(altered_reports(|it| it.blockers[1].kind = 99), Ok(Incoming::Reports(expected)));
 }
 
 #[test]
