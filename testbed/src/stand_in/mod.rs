@@ -22,7 +22,7 @@ use crate::workload;
 ///
 /// Each write returns its commit ts, and a change feed that is resolved up to that ts has delivered it. A write that
 /// does not fit the tables fails with [`Invalid`](tiderace_common::ErrorKind::Invalid). Transactions may run at the
-/// same time if they touch different rows.
+/// same time if they touch different rows. A table's DDL must not overlap with another write to that table.
 pub struct Testbed(Tidb);
 
 impl Testbed {
