@@ -3,27 +3,24 @@
 //! A table that is to be copied has no dispatcher until it is saved as finished. It so holds the checkpoint at the
 //! snapshot's ts, and with that the upstream's GC and every DDL that concerns it.
 
+mod format;
 mod plan;
 mod start;
 #[cfg(test)]
 mod tests;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use tiderace_common::schema::TableName;
 use tiderace_common::{Error, ErrorKind, KeyRange, NodeId, Result, TableId, Ts};
 
 pub(crate) use self::plan::Plan;
 pub(crate) use self::start::Start;
-use crate::version::refuse_newer;
 
-const FORMAT_VERSION: u64 = 1;
 /// A key can have kilobytes, and etcd limits a document's size.
 const SAVED_KEY_BYTES: usize = 128;
 
 /// A changefeed's latest snapshot, and how far it has got. Its size does not depend on the number of tables.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Snapshot {
     /// Whether it has begun or ended.
@@ -103,23 +100,6 @@ impl Snapshot {
     /// Whether nothing is left to copy.
     pub fn is_done(&self) -> bool {
         self.stage == SnapshotStage::Done
-    }
-
-    /// As a [`MetadataStore`](tiderace_common::MetadataStore) keeps it, with the `version` of its format.
-    pub fn to_document(&self) -> Value {
-        let mut document = json!(self);
-        document["version"] = FORMAT_VERSION.into();
-        document
-    }
-
-    /// Reads what [`to_document`](Self::to_document) wrote, and refuses the format of a later release.
-    pub fn from_document(document: &Value) -> Result<Self> {
-        Self::refuse_newer(document)?;
-        Self::deserialize(document).ok().filter(|_| document["version"] == FORMAT_VERSION).ok_or_else(damaged)
-    }
-
-    pub(crate) fn refuse_newer(document: &Value) -> Result<()> {
-        refuse_newer("the snapshot's progress", document["version"].as_u64(), FORMAT_VERSION)
     }
 
     /// Whether the table with this logical id is not finished.

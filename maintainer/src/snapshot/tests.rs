@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
+use serde_json::json;
 use tiderace_common::schema::TableBuilder;
 use tiderace_common::{BlockerKind, COPIERS_PER_NODE, CopyStatus, CopyTask, DispatcherId, Order, Span};
 
