@@ -9,15 +9,15 @@ use tiderace_common::{Error, ErrorKind, PdClient, Result, Ts};
 const READER: &str = "cdc_schema_store";
 const TTL: Duration = Duration::from_secs(2 * 60 * 60);
 
-/// This node's GC keeper. A successor on the same address has the same id.
+/// This node's GC keeper. A successor of the same name has the same id.
 pub(crate) struct GcKeeper {
     pd: Arc<dyn PdClient>,
     id: String,
 }
 
 impl GcKeeper {
-    pub(crate) fn new(pd: Arc<dyn PdClient>, advertise_address: &str) -> Self {
-        let node = advertise_address.trim().replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+    pub(crate) fn new(pd: Arc<dyn PdClient>, name: &str) -> Self {
+        let node = name.trim().replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
         Self { pd, id: format!("{READER}-keeper-default_node_{node}_keyspace_0") }
     }
 

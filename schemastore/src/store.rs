@@ -32,9 +32,9 @@ use crate::targets;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
-    /// Names this process's service safe point in PD, its *GC keeper*. Any text will do, since nothing connects to it.
-    /// It must differ between processes, and should stay the same across restarts.
-    pub advertise_address: String,
+    /// Names this process's service safe point in PD, its *GC keeper*. It should stay the same across restarts, and
+    /// must differ between processes. Every character but ASCII letters, digits and `-` counts as `_`.
+    pub name: String,
     /// How long one step against the upstream is retried. At start-up, the store then fails to open.
     pub upstream_timeout: Duration,
     /// How often the keeper is renewed and history is collected. The keeper lapses two hours after its last renewal.
@@ -43,12 +43,8 @@ pub struct Options {
 
 impl Options {
     /// The defaults: 30 seconds for a step, and renewal every 2 minutes.
-    pub fn new(advertise_address: impl Into<String>) -> Self {
-        Self {
-            advertise_address: advertise_address.into(),
-            upstream_timeout: Duration::from_secs(30),
-            gc_interval: Duration::from_secs(120),
-        }
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), upstream_timeout: Duration::from_secs(30), gc_interval: Duration::from_secs(120) }
     }
 
     /// Sets [`upstream_timeout`](Self::upstream_timeout).
@@ -84,7 +80,7 @@ impl SchemaHistory {
         options: Options,
     ) -> Result<Self> {
         let limit = options.upstream_timeout;
-        let keeper = GcKeeper::new(pd, &options.advertise_address);
+        let keeper = GcKeeper::new(pd, &options.name);
         let meta = MetaReader::new(snapshots.clone(), limit);
         let started = async {
             let start = retry(limit, || keeper.install()).await?;
