@@ -29,7 +29,7 @@ const LANE_QUEUE_DEPTH: usize = 16;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DispatcherOptions {
-    /// The tasks that the dispatchers are spread over. One per core is enough; the default is 2.
+    /// The tasks that the dispatchers are spread over: from 1 to 1,024, and 2 by default. One per core is enough.
     pub lanes: usize,
     /// Counts the row changes that the sink has confirmed. Keep a clone to read it.
     pub rows_written: Arc<AtomicU64>,
@@ -100,8 +100,9 @@ impl DispatcherManager {
     ) -> Self {
         let orders = transport.listen_for_orders(&changefeed.id);
         let (failure, failed) = (OnceLock::new(), CancellationToken::new());
-        let (received, last_commit) = ((0..options.lanes.max(1)).map(|_| 0.into()).collect(), 0.into());
-        let censuses = Mutex::new(vec![Census::default(); options.lanes.max(1)]);
+        let lanes = options.lanes.clamp(1, 1024);
+        let (received, last_commit) = ((0..lanes).map(|_| 0.into()).collect(), 0.into());
+        let censuses = Mutex::new(vec![Census::default(); lanes]);
         let shared = Shared {
             changefeed,
             epoch,
