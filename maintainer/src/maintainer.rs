@@ -154,6 +154,9 @@ impl Maintainer {
     ///
     /// `dispatchers` returns the future that runs them until the signal, which is spawned. On `stop` they go first, so
     /// their last reports are saved. They write to `sink`, which the caller [closes](Sink::close) afterwards.
+    ///
+    /// The last checkpoint is saved once they have gone. If the sink's consumers wait for it,
+    /// [write it](Sink::write_checkpoint) before closing, unless this has failed or a [`Snapshot`] is not done.
     pub async fn run_beside<F: Future<Output = ()> + Send + 'static>(
         self,
         sink: Arc<dyn Sink>,

@@ -184,7 +184,7 @@ impl Splitting {
 
     /// Sets [`is_forced`](Self::is_forced).
     #[must_use]
-    pub fn with_is_forced(self, is_forced: bool) -> Self {
+    pub fn with_forced(self, is_forced: bool) -> Self {
         Self { is_forced, ..self }
     }
 
