@@ -19,11 +19,15 @@ use crate::{RawChange, TableId, Ts};
 /// # Panics
 ///
 /// Unless the table has a clustered integer primary key, there is an image, and every text is a value of its column.
+/// Also if the images differ in that key, which TiKV reports as a delete and an insert.
 pub fn row_change(table: &TableSchema, commit_ts: Ts, before: Option<&[&str]>, after: Option<&[&str]>) -> RawChange {
     let layout = table.layout();
     let key_position = layout.handle_positions().next().filter(|_| layout.handle_kind() == HandleKind::Int);
     let key_position = key_position.expect("an integer primary key");
     let [before, after] = [before, after].map(|image| image.map(|texts| values(table, texts)));
+    if let (Some(before), Some(after)) = (&before, &after) {
+        assert_eq!(before[key_position], after[key_position], "a new primary key takes a delete and an insert");
+    }
     let handle = match after.as_ref().or(before.as_ref()).expect("an image")[key_position].as_value() {
         Value::Int(id) => id,
         Value::UInt(id) => id.cast_signed(),

@@ -61,6 +61,12 @@ fn rows_read_back_as_they_were_spelled() {
     assert_eq!([change.before(), change.after()].map(|row| row_texts(row.unwrap())), [before, after]);
 }
 
+#[test]
+#[should_panic(expected = "a delete and an insert")]
+fn update_of_the_primary_key_is_not_one_change() {
+    row_change(&item().build(), Ts(5), Some(&["tea", "1"]), Some(&["tea", "2"]));
+}
+
 #[tokio::test]
 async fn upstream_shows_a_ddl_in_its_job_table_and_in_later_snapshots() {
     let (upstream, heard) = (FakeUpstream::default(), Arc::new(Heard::default()));
