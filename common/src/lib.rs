@@ -64,7 +64,7 @@ pub use memory::{MemoryBudget, Reservation};
 pub use memory_store::MemoryKeyValue;
 pub use position::{Phase, Position, Ts};
 pub use routes::Routes;
-pub use snapshot::{COPIERS_PER_NODE, CopyStatus, CopyTask, ExistingRows, SnapshotPage, SnapshotScan};
+pub use snapshot::{CopyStatus, CopyTask, ExistingRows, SnapshotPage, SnapshotScan};
 pub use span::{KeyRange, Span};
 pub use targets::{Database, SnapshotTargets};
 pub use tls::Tls;
@@ -88,4 +88,5 @@ pub use {
     ids::KEYSPACE,
     pace::idle_pace,
     prefetch::{prefetch, prefetch_ahead},
+    snapshot::COPIERS_PER_NODE,
 };

@@ -60,7 +60,6 @@ pub struct TableSchema {
 struct Extras {
     kind: TableKind,
     is_temporary: bool,
-    has_ttl: bool,
     comment: Box<str>,
     /// Shared, because each partition's stream routes the table for itself.
     partitions: Option<Arc<Partitions>>,
@@ -116,7 +115,6 @@ impl TableSchema {
         let extras = Extras {
             kind: info.kind(),
             is_temporary: info.temp_table_type != 0,
-            has_ttl: info.ttl_info.is_some(),
             comment: info.comment.as_str().into(),
             partitions: (!partitions.ids.is_empty()).then(|| Arc::new(partitions)),
             parents: parents.into(),
@@ -318,10 +316,5 @@ impl TableSchema {
     /// Whether it is a temporary table, whose rows never reach TiKV.
     pub fn is_temporary(&self) -> bool {
         self.extras.as_ref().is_some_and(|extras| extras.is_temporary)
-    }
-
-    /// Whether it has a TTL clause.
-    pub fn has_ttl(&self) -> bool {
-        self.extras.as_ref().is_some_and(|extras| extras.has_ttl)
     }
 }

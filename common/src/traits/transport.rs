@@ -91,7 +91,7 @@ pub enum Order {
     /// Say what holds it, in [`Reports::blockers`].
     Explain,
     /// Copy a key range of a snapshot, and answer in [`Reports::copies`]. The id names no dispatcher, but one of the
-    /// node's [copiers](crate::COPIERS_PER_NODE), which has finished its last task.
+    /// node's copiers: a new one, or one that has finished its last task.
     Copy(Box<CopyTask>),
 }
 

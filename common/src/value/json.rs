@@ -46,6 +46,7 @@ impl<'a> Json<'a> {
     /// How deeply containers may nest. TiDB allows 100 when it parses text.
     pub const MAX_DEPTH: usize = 256;
     /// The text form is at most this many times as long as the stored form, since no two parts may overlap.
+    #[doc(hidden)]
     pub const MAX_EXPANSION: usize = 6;
 
     /// Checks that `bytes` are exactly one document.
