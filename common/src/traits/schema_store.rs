@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::schema::{TableName, TableSchema};
-use crate::{Blocker, DdlEvent, Error, ErrorKind, Result, SnapshotTargets, TableFilter, TableId, Ts};
+use crate::{Blocker, DdlEvent, Error, Result, SnapshotTargets, TableFilter, TableId, Ts};
 
 /// Answers for any retained timestamp up to its resolved ts. The schema *at* a ts includes the DDL at that ts.
 ///
@@ -28,7 +28,7 @@ pub trait SchemaStore: Send + Sync {
     /// The databases, tables and views of the filter at `at`, routed. It may read the upstream, whose GC must be held
     /// at `at`. A store that cannot list them supports no snapshot.
     async fn snapshot_targets(&self, _filter: &TableFilter, _at: Ts) -> Result<SnapshotTargets> {
-        Err(Error::new(ErrorKind::Unsupported, "this schema store cannot list the targets of a snapshot"))
+        Err(Error::invalid("this schema store cannot list the targets of a snapshot"))
     }
 
     /// For each physical table and ts, the definition that its rows have then, or `None` if it does not exist then.
