@@ -7,6 +7,16 @@ use jiff::tz::TimeZone;
 use crate::{ChangefeedId, TableFilter, Ts};
 
 /// What a changefeed replicates, and how. Start from [`Changefeed::new`] and set the fields that differ.
+///
+/// ```
+/// use tiderace_common::{Changefeed, TableFilter, TableMatcher, Ts};
+///
+/// let filter = TableFilter::new(TableMatcher::parse(&["shop.*", "!shop.log"], false)?);
+/// let changefeed = Changefeed::new("orders".parse()?).with_filter(filter).with_target_ts(Ts(900));
+/// assert!(changefeed.filter.selects_name("shop", "item"));
+/// assert!(!changefeed.filter.selects_name("shop", "log"));
+/// # Ok::<(), tiderace_common::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Changefeed {
@@ -33,7 +43,7 @@ pub struct Changefeed {
 }
 
 impl Changefeed {
-    /// A changefeed of every eligible table, with no end and no syncpoints.
+    /// A changefeed of every eligible table, with no end and no syncpoints. It has 1 GiB, splits updates, and uses UTC.
     pub fn new(id: ChangefeedId) -> Self {
         Self {
             id,

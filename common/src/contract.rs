@@ -110,6 +110,8 @@ impl Contract {
     }
 
     /// Waives a clause, such as [`Clause::Ddl`] for a downstream that has no schema.
+    ///
+    /// A [`Durable::Log`] that holds no DDL has to waive [`Clause::RepeatedDdl`] too.
     #[must_use]
     pub fn without(mut self, clause: Clause) -> Self {
         self.left_out.push(clause);

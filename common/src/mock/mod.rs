@@ -3,6 +3,10 @@
 //! The clones of a fake share its state, so hand one to the code under test and keep one to drive or inspect.
 //! Tables come from [`TableBuilder`](crate::schema::TableBuilder), and their rows from [`row_change`].
 //! [`MemoryKeyValue`](crate::MemoryKeyValue) stands in for etcd.
+//!
+//! Prefer a fake in tests that are to outlast an upgrade. A mock panics on a call that it does not expect, even of a
+//! method with a default, and later releases can make new calls. The methods of its expectations are `mockall`'s, whose
+//! version can rise in any release.
 
 mod change_source;
 mod damage;
