@@ -143,11 +143,6 @@ impl ChangefeedConfig {
         )))
     }
 
-    /// Fails with [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported) if it asks for a missing feature.
-    pub fn check_supported(&self) -> Result<()> {
-        support::check_supported(&self.keys)
-    }
-
     /// A copy that may be shown.
     #[must_use]
     pub fn masked(&self) -> Self {
@@ -179,16 +174,6 @@ impl ChangefeedConfig {
     /// Sets `ignore-ineligible-table`.
     pub fn set_ignore_ineligible_table(&mut self, ignore: bool) {
         self.keys.ignore_ineligible_table = ignore;
-    }
-
-    /// Whether tables without a key are left out.
-    pub fn ignores_ineligible_table(&self) -> bool {
-        self.keys.ignore_ineligible_table
-    }
-
-    /// Whether tables without a key are replicated.
-    pub fn force_replicates(&self) -> bool {
-        self.keys.force_replicate
     }
 
     /// How long nothing must have been written for the changefeed to count as synced.
