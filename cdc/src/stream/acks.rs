@@ -192,6 +192,16 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn later_term_resumes_after_what_was_taken_while_that_still_holds_the_checkpoint() {
+        let (acks, id) = (taken([20, 30], 25).await, "f".parse().unwrap());
+        let term = acks.begin_term(&id, Ts(5)).await.unwrap();
+        assert_eq!(term.checkpoint, Ts(25));
+        acks.number([(Ts(30), false)].into_iter(), drop);
+        acks.save_checkpoint(&id, term.epoch, Ts(35)).await.unwrap();
+        assert_eq!([0, 1, 2, 3].map(|number| after_ack(&acks, number)), [19, 29, 29, 35]);
+    }
+
+    #[tokio::test]
     async fn reader_that_never_acknowledges_takes_bounded_memory_and_loses_nothing() {
         let (most, all) = (MAX_FLOORS as u64, 3 * MAX_FLOORS as u64);
         let acks = taken(1..=all, all).await;

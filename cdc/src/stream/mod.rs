@@ -46,12 +46,16 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 /// table's rows in no order but before its changes. Tables are not ordered among each other, so a transaction on
 /// several does not arrive in one piece. After a restart, the order starts again at the checkpoint.
 ///
+/// **Repeats within one stream.** After a [retryable](Error::is_retryable) failure the pipeline restarts by itself, so
+/// a table's latest changes can come a second time, in order, even if they were acknowledged.
+///
 /// **Pace.** Changes never wait for an acknowledgement, so acknowledge as rarely as suits you. Those that you have not
 /// taken wait within the memory budget, and then on disk. The upstream's GC stays behind the checkpoint: if nothing is
 /// acknowledged for five seconds, [`status`](Self::status) and the log say so.
 ///
 /// **The end.** The stream ends at the target ts, or after its only error. What can pass, such as an outage of the
-/// upstream's, is waited for and is no error. Changes can be acknowledged until it is [closed](Self::close).
+/// upstream's, is waited for; failures that keep a restarted pipeline from moving for the config's
+/// `changefeed-error-stuck-duration` are an error. Changes can be acknowledged until it is [closed](Self::close).
 pub struct Changes {
     receiver: Receiver,
     /// `None` once the reader has seen the end.
@@ -105,6 +109,8 @@ impl Changes {
     ///
     /// It first waits, for at most five seconds, until every table has got as far as the acknowledged changes, so that
     /// they need not come again. Dropping the stream does the same in the background, if the runtime lives long enough.
+    ///
+    /// An error means that the checkpoint may not have been saved. The pipeline's own failure is given by the stream.
     pub async fn close(self) -> Result<Ts> {
         let Self { receiver, closing, task, .. } = self;
         drop((receiver, closing));
