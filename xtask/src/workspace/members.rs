@@ -100,3 +100,39 @@ fn parse(metadata: &str) -> Result<Vec<Package>> {
     };
     packages.into_iter().map(package).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn parsed(publish: Value) -> Package {
+        let manifest = json!({
+            "name": "a",
+            "version": "0.1.0",
+            "manifest_path": "/w/adapters/a/Cargo.toml",
+            "publish": publish,
+            "rust_version": null,
+            "dependencies": [{"name": "b", "kind": "dev"}, {"name": "c", "kind": null, "optional": true}],
+            "features": {},
+            "targets": [{"name": "a", "kind": ["lib"], "src_path": "/w/adapters/a/src/lib.rs"}],
+        });
+        parse(&json!({"workspace_root": "/w", "packages": [manifest]}).to_string()).unwrap().remove(0)
+    }
+
+    #[test]
+    fn paths_are_relative_and_dependencies_of_every_kind_count() {
+        let package = parsed(Value::Null);
+        assert_eq!(package.folder, Path::new("adapters/a"));
+        assert_eq!(package.targets("lib").next().unwrap().src_path, Path::new("adapters/a/src/lib.rs"));
+        assert_eq!(package.dependencies, ["b", "c"]);
+    }
+
+    #[test]
+    fn only_an_empty_list_of_registries_means_unpublished() {
+        assert!(parsed(Value::Null).is_published);
+        assert!(parsed(json!(["crates-io"])).is_published);
+        assert!(!parsed(json!([])).is_published);
+    }
+}
