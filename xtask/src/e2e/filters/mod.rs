@@ -12,6 +12,7 @@ mod table;
 use anyhow::Result;
 
 use super::Args;
+use super::cases::Attempt;
 use super::mysql::Mysql;
 use super::sql::runner::run_cases;
 use crate::report::Report;
@@ -19,7 +20,9 @@ use crate::report::Report;
 pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Result<()> {
     differential::run(args, mysql, report).await?;
     if args.selects(start_ts::NAME) {
-        report.record(start_ts::NAME, start_ts::run(mysql, &args.binaries().await?).await);
+        let (binaries, attempt) = (args.binaries().await?, Attempt::begin()?);
+        let outcome = start_ts::run(mysql, &binaries, attempt.dir()).await;
+        attempt.record(report, start_ts::NAME, outcome);
     }
     run_cases("filters", changefeeds::ALL, args, mysql, report).await
 }

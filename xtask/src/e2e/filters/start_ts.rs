@@ -1,19 +1,19 @@
 //! `ignore-txn-start-ts`, which needs a testbed in this process to learn a transaction's start ts.
 
+use std::path::Path;
+
 use anyhow::{Context, Result};
 use tiderace_common::Span;
 use tiderace_testbed::unstable::cluster::Mutation;
 
 use crate::e2e::binaries::Binaries;
-use crate::e2e::cases::new_dir;
 use crate::e2e::faults::rig::{Rig, name};
 use crate::e2e::mysql::Mysql;
 
 pub(super) const NAME: &str = "filters/start_ts";
 
-pub(super) async fn run(mysql: &Mysql, binaries: &Binaries) -> Result<()> {
-    let dir = new_dir()?;
-    let mut rig = Rig::new(mysql, &binaries.cdc, dir.path()).await?;
+pub(super) async fn run(mysql: &Mysql, binaries: &Binaries, dir: &Path) -> Result<()> {
+    let mut rig = Rig::new(mysql, &binaries.cdc, dir).await?;
     rig.start().await?;
     rig.create("t").await?;
     rig.insert("t", 1).await?;

@@ -17,8 +17,7 @@ use crate::e2e::api::Suite;
 use crate::e2e::api::check::{SECRET, array, items, mentions, same, text, until};
 use crate::e2e::api::client::{Api, NO_BODY, creation};
 use crate::e2e::api::site::Site;
-use crate::e2e::server::Node;
-use crate::e2e::server::no_tls;
+use crate::e2e::server::{Node, no_tls};
 
 /// Writes `NAME.pem` for itself, and `NAME.pem` and `NAME.key` for each certificate that it signs.
 struct Authority {
