@@ -35,9 +35,23 @@ fn bash_completes_commands_flags_and_values() {
 }
 
 #[test]
-fn other_shells_get_their_own_scripts() {
-    for (shell, mark) in [("fish", "complete -c cdc "), ("zsh", "#compdef cdc\n")] {
-        let script = output(Command::new(CDC).args(["completion", shell]));
-        assert!(script.contains(mark) && script.contains("sink-uri"), "{script}");
+fn zsh_gets_its_own_script() {
+    let script = output(Command::new(CDC).args(["completion", "zsh"]));
+    assert!(script.starts_with("#compdef cdc\n") && script.contains("--target-node-id"), "{script}");
+}
+
+#[test]
+fn fish_is_offered_the_flags_of_the_deepest_commands() {
+    let script = output(Command::new(CDC).args(["completion", "fish"]));
+    let script = script.replace("__fish_seen_subcommand_from", "seen");
+    for rule in [
+        "-n 'seen cli; and not seen changefeed capture tso unsafe' -a changefeed -d 'Manage changefeeds'",
+        "-n 'seen cli; and seen changefeed; and seen create' -l changefeed-id -s c -r -F -d ",
+        "-n 'seen cli; and seen changefeed; and seen create' -l no-confirm -d ",
+        r"-n 'seen cli; and seen tso; and seen query' -l pd -r -F -d 'PD\'s client URLs",
+        "-n 'seen completion' -a 'bash fish zsh' -d ",
+    ] {
+        assert!(script.contains(&format!("\ncomplete -c cdc {rule}")), "no {rule} in {script}");
     }
+    assert!(!script.contains("sort-dir"), "a hidden flag is offered");
 }
