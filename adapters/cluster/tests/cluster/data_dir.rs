@@ -11,6 +11,23 @@ const FILE: &str = "checkpoint.json";
 const FORMAT_1: &str = include_str!("samples/checkpoint-1.json");
 
 #[tokio::test]
+async fn file_of_the_first_release_is_read_whole() {
+    let (dir, feed) = (tempfile::tempdir().unwrap(), "blackhole".parse::<ChangefeedId>().unwrap());
+    fs::write(dir.path().join(FILE), FORMAT_1).unwrap();
+    let (store, checkpoint) = (DataDir::open(dir.path()).unwrap(), Ts(471_512_646_958_972_929));
+    assert_eq!(store.id(), "b46a7be0ee27d7c3");
+    assert_eq!(store.checkpoints(), BTreeMap::from([(feed.clone(), checkpoint)]));
+    assert_eq!(store.begin_term(&feed, Ts(1)).await.unwrap(), Term::new(MaintainerEpoch(2), checkpoint));
+    drop(store);
+
+    // Only the maintainer knows a snapshot's fields, so each has to outlast that save as it was.
+    let snapshot = DataDir::open(dir.path()).unwrap().snapshot(&feed).await.unwrap().unwrap();
+    let sample: Value = serde_json::from_str(FORMAT_1).unwrap();
+    assert_eq!(snapshot, sample["changefeeds"]["blackhole"]["snapshot"]);
+    assert_eq!((snapshot["stage"].as_str(), snapshot["rows"].as_u64()), (Some("copying"), Some(11)));
+}
+
+#[tokio::test]
 async fn successor_resumes_from_the_highest_checkpoint_and_fences_its_predecessor() {
     let (dir, feed) = (tempfile::tempdir().unwrap(), "feed".parse().unwrap());
     let store = DataDir::open(dir.path()).unwrap();
