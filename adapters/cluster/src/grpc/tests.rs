@@ -255,9 +255,3 @@ fn damaged_envelopes_are_refused_or_read_without_a_panic() {
         assert!(refused > envelope.len());
     }
 }
-
-#[test]
-fn write_samples() {
-    std::fs::write("src/grpc/samples/orders-1.bin", &encode::envelopes(&feed(), every_order()).unwrap()[0]).unwrap();
-    std::fs::write("src/grpc/samples/reports-1.bin", &encode::envelopes(&feed(), every_report()).unwrap()[0]).unwrap();
-}
