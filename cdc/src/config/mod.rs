@@ -44,7 +44,7 @@ use self::rules::Target;
 /// "#
 /// .parse()?;
 /// assert!(config.notices().is_empty());
-/// # tiderace::Result::Ok(())
+/// # Ok::<(), tiderace::Error>(())
 /// ```
 #[derive(Clone, Debug)]
 pub struct ChangefeedConfig {
