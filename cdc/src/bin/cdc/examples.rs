@@ -51,7 +51,9 @@ mod tests {
     #[test]
     fn every_example_parses() {
         for example in EXAMPLES.split("\n\n") {
-            let words = shlex::split(example).unwrap().into_iter().take_while(|word| word != ">");
+            // A shell joins continued lines first. `shlex` would make an empty word of the backslash.
+            let words = shlex::split(&example.replace("\\\n", "")).unwrap();
+            let words = words.into_iter().take_while(|word| word != ">");
             Cli::try_parse_from(words).map(drop).unwrap_or_else(|error| panic!("{example}\n{error}"));
         }
     }
