@@ -98,8 +98,8 @@ pub(super) async fn writes_carry_the_source_id(_: &mut Rig<'_>) -> Result<()> {
     let sink = open(&tidb.uri, context).await?;
     sink.write_rows(&changes(&table(&["a int"]).build(), &[">1"])?).await?;
     sink.write_ddl(&truncate(2)).await?;
-    // The sessions of the ledger, the rows and the DDL.
-    same(tidb.requests.count(", tidb_cdc_write_source=7"), 3)
+    // The session that checks the ledger's format, and those of the ledger, the rows and the DDL.
+    same(tidb.requests.count(", tidb_cdc_write_source=7"), 4)
 }
 
 pub(super) async fn upstream_is_no_downstream(_: &mut Rig<'_>) -> Result<()> {
