@@ -198,3 +198,18 @@ async fn files_past_a_missing_stale_or_damaged_index_are_kept() {
         assert_eq!(store.objects()["d/t/5/meta/CDC.index"], "CDC000003.csv\n");
     }
 }
+
+/// The sample is a bucket's objects by key, after a consumer has deleted its two data files. It never changes.
+#[tokio::test]
+async fn frozen_bucket_is_continued_under_its_version_and_number() {
+    let mut objects: BTreeMap<String, String> =
+        serde_json::from_str(include_str!("../../../samples/storage-v1.json")).unwrap();
+    let store = Store::default();
+    objects.iter().for_each(|(key, content)| store.plant(key, content));
+    // Only the checksum in the schema file's name tells that version 5 has these columns.
+    let table = TableBuilder::new(1, "d", "t").columns(&["id int", "a varchar(9)"]).primary_key(&["id"]);
+    sink(&store, json!({})).write_rows(&[write(&table.version(Ts(7)).build(), &["8 +3|c"])]).await.unwrap();
+    objects.insert("d/t/5/CDC000003.csv".into(), "I,t,d,8,3,c\n".into());
+    objects.insert("d/t/5/meta/CDC.index".into(), "CDC000003.csv\n".into());
+    assert_eq!(store.objects(), objects);
+}
