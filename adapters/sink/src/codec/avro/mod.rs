@@ -21,9 +21,8 @@ pub use self::names::{namespace, sanitize_name};
 use self::options::Options;
 pub use self::registry::SchemaRegistry;
 use self::rows::Rows;
-pub(super) use super::announced;
 use super::json::{write_integer, write_standard_string};
-use super::{Codec, Message, Opener, RowEncoder};
+use super::{Codec, Message, Opener, RowEncoder, announced};
 use crate::uri::Params;
 use crate::{Selection, SinkContext, SinkSettings};
 

@@ -4,7 +4,6 @@ use tiderace_common::schema::Column;
 use tiderace_common::{Error, ErrorKind, Result};
 
 use super::binary;
-pub(crate) use crate::codec::canal::shape::holds_bytes;
 
 /// A column's value after a protocol's mapping.
 #[derive(Clone, Copy, Debug, PartialEq)]

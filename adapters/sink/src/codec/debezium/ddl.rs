@@ -10,8 +10,9 @@ use super::connect::{Order, Schema};
 use super::envelope::{self, KEY, SOURCE};
 use super::options::Options;
 use super::text::{Object, array, json};
-use crate::codec::avro::announced;
-use crate::codec::avro::scalar::{bit_count, holds_bytes};
+use crate::codec::announced;
+use crate::codec::avro::scalar::bit_count;
+use crate::codec::canal::shape::holds_bytes;
 
 /// The schemas of the key and the value.
 pub(super) fn schemas(options: &Options) -> [Schema; 2] {
