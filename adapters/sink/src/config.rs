@@ -103,7 +103,8 @@ impl SinkConfig {
 
     /// Checks that the sink can be opened, without disturbing a changefeed of the same name that is running.
     ///
-    /// It creates what is missing of the ledger's tables, the default topic or the directory, and writes nothing else.
+    /// It creates what is missing of the ledger's tables or topic, the default topic or the directory. It writes no
+    /// rows, DDL or positions.
     pub async fn check(&self, context: SinkContext) -> Result<()> {
         self.kind.check(context).await
     }
