@@ -53,8 +53,9 @@ pub(super) async fn spans(feed: &mut Feed<'_>) -> Verdict {
 pub(super) async fn concurrency(feed: &mut Feed<'_>) -> Verdict {
     let (term, mut tables) = feed.begin::<3>().await?;
     let calls = |table: &mut Table| {
-        let mut calls = vec![Event::Rows(table.commit(feed.tick(), &[Insert(0)]))];
-        calls.extend((1..ROUNDS).map(|id| Event::Rows(table.commit(feed.tick(), &[Update(0), Insert(id)]))));
+        // Each call leaves a row that no later one touches, so that a lost call shows in the final rows.
+        let mut calls = vec![Event::Rows(table.commit(feed.tick(), &[Insert(0), Insert(1)]))];
+        calls.extend((2..=ROUNDS).map(|id| Event::Rows(table.commit(feed.tick(), &[Update(0), Insert(id)]))));
         calls
     };
     let [first, second, third] = tables.each_mut().map(calls);
