@@ -21,7 +21,8 @@ pub(super) struct ShownPart {
     /// The index is unique, sorted and visible, and the column is NOT NULL.
     pub(super) orders_uniquely: bool,
     pub(super) is_descending: bool,
-    pub(super) is_prefix: bool,
+    /// Its length. Empty if the whole value is indexed.
+    pub(super) prefix: String,
 }
 
 impl ShownColumn {
@@ -57,7 +58,7 @@ impl ShownPart {
             column: column.to_owned(),
             orders_uniquely: non_unique == "0" && !order.is_empty() && nullable != "YES" && visible != "NO",
             is_descending: order == "D",
-            is_prefix: !prefix.is_empty(),
+            prefix: prefix.to_owned(),
         }
     }
 }

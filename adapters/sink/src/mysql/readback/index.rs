@@ -31,7 +31,8 @@ struct Part {
     kind: Kind,
     /// For MySQL's text, which is given back in its own bytes, since not all of them survive a conversion.
     charset: Option<String>,
-    collation: String,
+    /// Its type, collation and prefix. Where any of them differs, a constant can stand for another place.
+    definition: [String; 3],
     is_descending: bool,
 }
 
@@ -59,11 +60,12 @@ impl Index {
             columns.iter().position(|column| column.name == part.column).filter(|_| part.orders_uniquely)
         };
         let places = shown.iter().map(place).collect::<Option<Vec<_>>>()?;
-        let part = |(part, &place): (&&ShownPart, &usize)| Part::new(&columns[place], part.is_descending, is_tidb);
+        let part = |(part, &place): (&&ShownPart, &usize)| Part::new(&columns[place], part, is_tidb);
         let parts = shown.iter().zip(&places).map(part).collect::<Option<Vec<_>>>()?;
 
         // A condition is on the whole value, which need not sort as its prefix does. And no range of a SET is sought.
-        let needs_handler = shown.iter().any(|part| part.is_prefix) || parts.iter().any(|part| part.kind == Kind::Set);
+        let has_prefix = shown.iter().any(|part| !part.prefix.is_empty());
+        let needs_handler = has_prefix || parts.iter().any(|part| part.kind == Kind::Set);
         let field = |(part, &place): (&Part, &usize)| {
             let is_shown = !is_tidb && !columns[place].is_invisible && part.prints_exactly(&columns[place]);
             is_shown.then(|| columns[..place].iter().filter(|column| !column.is_invisible).count())
@@ -136,7 +138,7 @@ impl Place {
 }
 
 impl Part {
-    fn new(column: &ShownColumn, is_descending: bool, is_tidb: bool) -> Option<Self> {
+    fn new(column: &ShownColumn, shown: &ShownPart, is_tidb: bool) -> Option<Self> {
         let kind = match column.declared.split(['(', ' ']).next()? {
             "tinyint" | "smallint" | "mediumint" | "int" | "bigint" => Kind::Integer,
             "bit" => Kind::Bit,
@@ -158,8 +160,8 @@ impl Part {
             quoted: identifier(&column.name),
             kind,
             charset,
-            collation: column.collation.clone(),
-            is_descending,
+            definition: [column.declared.clone(), column.collation.clone(), shown.prefix.clone()],
+            is_descending: shown.is_descending,
         })
     }
 

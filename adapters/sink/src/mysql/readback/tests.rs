@@ -138,6 +138,20 @@ fn prefix_is_sought_only_where_a_handler_shows_the_whole_place() {
 }
 
 #[test]
+fn index_is_another_once_its_places_can_mean_other_rows() {
+    let index = |first, second, last_part| {
+        indexed(&two_columns().primary_key(&["n", "s"]), &[first, second], &["u n", last_part], false).index.unwrap()
+    };
+    let (members, text) = ("n enum('a','b')", "s varchar(9) gbk_bin");
+    let before = index(members, text, "u s");
+    assert!(before == index(members, text, "u s"));
+    assert!(before != index("n enum('b','a')", text, "u s"));
+    assert!(before != index(members, "s varchar(9) gbk_chinese_ci", "u s"));
+    assert!(before != index(members, text, "u s desc"));
+    assert!(index("n date", text, "u s") != index("n time", text, "u s"));
+}
+
+#[test]
 fn range_starts_after_a_place_that_stays_text() {
     let range = |is_tidb| {
         let found = ["n enum('a,b','c''','d') latin1_bin", "s varchar(9) gbk_bin"];
