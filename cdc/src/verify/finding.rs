@@ -78,7 +78,7 @@ pub enum Verdict {
 
 impl Finding {
     /// One about a whole table, with no doubt.
-    pub fn new(kind: FindingKind, table: &TableName) -> Self {
+    pub(super) fn new(kind: FindingKind, table: &TableName) -> Self {
         Self { kind, table: table.clone(), key: None, columns: Vec::new(), rows: 0, doubt: None }
     }
 
