@@ -171,7 +171,8 @@ pub(super) async fn every_key(stage: Stage<'_>) -> Result<()> {
         )
     };
     rig.downstream(&format!("{} ALTER TABLE d.two_keys ADD PRIMARY KEY (id)", DRIFT.map(undo).concat())).await?;
-    rig.pipeline.verify().await.context("after the repair")?;
+    let rows = rig.pipeline.verify().await.context("after the repair")?;
+    rig.expect_equal(IN_RANGES, rows).await.context("after the repair")?;
     key_changes_between_ranges(&mut rig).await?;
     rows_change_between_ranges(&mut rig).await
 }
