@@ -28,7 +28,8 @@ pub enum ErrorKind {
     Collected,
     /// Upstream bytes are malformed or fail their checksum.
     Corrupt,
-    /// The upstream did something that cannot be replicated. An operator has to decide.
+    /// The upstream did something that cannot be replicated, or stored data is in a newer release's format. An
+    /// operator has to decide.
     Unsupported,
     /// A successor with a higher epoch has taken over. Stop.
     Fenced,
