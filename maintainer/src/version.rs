@@ -2,11 +2,14 @@
 
 use std::fmt::Display;
 
-use tiderace_common::{Error, Result};
+use tiderace_common::{Error, ErrorKind, Result};
 
 pub(crate) fn refuse_newer(what: impl Display, found: Option<u64>, known: u64) -> Result<()> {
     let Some(found) = found.filter(|found| *found > known) else { return Ok(()) };
-    Err(Error::invalid(format_args!(
-        "{what} is in format {found}, and this release reads only format {known}; run the newer release that wrote it"
-    )))
+    Err(Error::new(
+        ErrorKind::Unsupported,
+        format_args!(
+            "{what} is in format {found}, and this release reads only format {known}; run the newer release that wrote it"
+        ),
+    ))
 }

@@ -132,10 +132,13 @@ impl Contents {
         let damaged = |error| Error::new(ErrorKind::Corrupt, format_args!("the file is damaged: {error}"));
         let Versioned { version } = serde_json::from_slice(json).map_err(damaged)?;
         if version.get() > FORMAT_VERSION {
-            return Err(Error::invalid(format_args!(
-                "a newer release has saved it in format {version}, and this release reads only format \
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                format_args!(
+                    "a newer release has saved it in format {version}, and this release reads only format \
                  {FORMAT_VERSION}; run the newer release, or start anew with another data directory"
-            )));
+                ),
+            ));
         }
         serde_json::from_slice(json).map_err(damaged)
     }

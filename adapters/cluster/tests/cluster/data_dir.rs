@@ -81,8 +81,8 @@ fn damaged_or_newer_file_is_refused_and_the_directory_left_as_it_was() {
         ("", ErrorKind::Corrupt, "damaged"),
         (r#"{"id":"a","changefeeds":{}}"#, ErrorKind::Corrupt, "damaged"),
         (r#"{"version":0,"id":"a","changefeeds":{}}"#, ErrorKind::Corrupt, "damaged"),
-        (r#"{"version":2,"feeds":[]}"#, ErrorKind::Invalid, both_versions),
-        (&FORMAT_1.replacen(r#""version": 1"#, r#""version": 2"#, 1), ErrorKind::Invalid, both_versions),
+        (r#"{"version":2,"feeds":[]}"#, ErrorKind::Unsupported, both_versions),
+        (&FORMAT_1.replacen(r#""version": 1"#, r#""version": 2"#, 1), ErrorKind::Unsupported, both_versions),
     ] {
         let dir = tempfile::tempdir().unwrap();
         fs::write(dir.path().join(FILE), contents).unwrap();

@@ -6,7 +6,8 @@ use anyhow::Result;
 use tiderace_common::ErrorKind;
 
 use super::proxy::{Cut, listen};
-use super::rig::{Rig, changes, context, fails, open, same, table};
+use super::rig::{Rig, changes, context, fails, open, table};
+use crate::e2e::cases::same;
 
 pub(super) async fn tls(rig: &mut Rig<'_>) -> Result<()> {
     rig.run(

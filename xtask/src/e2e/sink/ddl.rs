@@ -6,7 +6,8 @@ use tiderace_common::job::ActionType;
 use tiderace_common::schema::{TableBuilder, TableName};
 use tiderace_common::{ErrorKind, Position, Scope, TableId, Ts};
 
-use super::rig::{Rig, changes, event, fails, same, table, until};
+use super::rig::{Rig, changes, event, fails, table, until};
+use crate::e2e::cases::same;
 
 pub(super) async fn ledger_and_syncpoints(rig: &mut Rig<'_>) -> Result<()> {
     let sink = rig.sink("").await?;

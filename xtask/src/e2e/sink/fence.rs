@@ -11,7 +11,8 @@ use tiderace_sink::{SinkConfig, SinkSettings};
 use tokio::time::timeout;
 
 use super::proxy::Cut;
-use super::rig::{Rig, changes, event, fails, open, same, table, term};
+use super::rig::{Rig, changes, event, fails, open, table, term};
+use crate::e2e::cases::same;
 
 const SETUP: &str = "CREATE TABLE t (id int PRIMARY KEY, v int)";
 const ADD_COLUMN: &str = "ALTER TABLE t ADD c int";

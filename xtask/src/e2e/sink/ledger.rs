@@ -5,7 +5,8 @@ use tiderace_common::job::ActionType;
 use tiderace_common::{DdlEvent, ErrorKind, MaintainerEpoch, Position, Scope, TableId, Ts};
 use tiderace_sink::SinkContext;
 
-use super::rig::{EPOCHS, Rig, event, fails, open, same, term};
+use super::rig::{EPOCHS, Rig, event, fails, open, term};
+use crate::e2e::cases::same;
 
 const FROZEN_SAMPLE: &str = "adapters/sink/samples/mysql-ledger-v1.sql";
 const NEWER: &str = "has format 2, from a newer release; this one reads 1";

@@ -9,7 +9,8 @@ use tiderace_common::schema::TableName;
 use tiderace_common::{DdlEvent, ErrorKind, Position, Sink, TableId, Ts};
 
 use super::proxy::Cut;
-use super::rig::{Rig, context, event, fails, open, same, until};
+use super::rig::{Rig, context, event, fails, open, until};
+use crate::e2e::cases::same;
 
 const SETUP: &str = "CREATE TABLE `a-1` (n int); CREATE TABLE b LIKE `a-1`; \
                      CREATE TABLE p (n int) PARTITION BY HASH (n) PARTITIONS 1; \

@@ -1,6 +1,5 @@
 //! What a case starts from, and events written as text.
 
-use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +14,7 @@ use tiderace_common::{DdlEvent, DdlStatement, ErrorKind, MaintainerEpoch, RowWri
 use tiderace_sink::{SinkConfig, SinkContext, SinkSettings};
 
 use super::proxy::Proxy;
+use crate::e2e::cases::same;
 use crate::e2e::mysql::Server;
 use crate::e2e::process::Deadline;
 
@@ -88,11 +88,6 @@ pub(super) fn term(epoch: u64) -> Result<SinkContext> {
 
 pub(super) async fn open(uri: &str, context: SinkContext) -> tiderace_common::Result<Arc<dyn Sink>> {
     SinkConfig::parse(uri, &SinkSettings::default())?.open(context).await
-}
-
-pub(super) fn same<G: PartialEq<E> + Debug, E: Debug>(got: G, expected: E) -> Result<()> {
-    ensure!(got == expected, "got {got:?}, expected {expected:?}");
-    Ok(())
 }
 
 pub(super) fn fails<T>(result: tiderace_common::Result<T>, kind: ErrorKind, naming: &str) -> Result<()> {

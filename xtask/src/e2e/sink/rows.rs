@@ -4,7 +4,8 @@ use anyhow::{Context, Result};
 use mysql_async::prelude::Queryable;
 use tiderace_common::ErrorKind;
 
-use super::rig::{Rig, changes, fails, same, table};
+use super::rig::{Rig, changes, fails, table};
+use crate::e2e::cases::same;
 
 const COLUMNS: &str = "id varchar(9) COLLATE utf8mb4_unicode_ci PRIMARY KEY, u varchar(9) COLLATE utf8mb4_0900_ai_ci, \
                        n int, g int AS (n % 13) VIRTUAL, v int, UNIQUE (u(1)), UNIQUE (g)";

@@ -11,8 +11,9 @@ use tiderace_common::schema::{Column, TableBuilder, TableSchema};
 use tiderace_common::{Database, ErrorKind, ExistingRows, RowWrite, SnapshotTargets, Ts};
 
 use super::proxy::Cut;
-use super::rig::{Rig, changes, context, fails, open, same, table, term};
+use super::rig::{Rig, changes, context, fails, open, table, term};
 use super::scripted::{Reply, ScriptedTidb};
+use crate::e2e::cases::same;
 
 const BINARY: &str = "DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin";
 

@@ -6,8 +6,9 @@ use tiderace_common::{DdlEvent, ErrorKind, Ts};
 use tiderace_sink::{SinkConfig, SinkSettings};
 
 use super::proxy::Requests;
-use super::rig::{EPOCHS, Rig, changes, context, event, fails, open, same, table, term, until};
+use super::rig::{EPOCHS, Rig, changes, context, event, fails, open, table, term, until};
 use super::scripted::{Reply, ScriptedTidb};
+use crate::e2e::cases::same;
 
 const ADD_INDEX: &str = "ALTER TABLE t ADD INDEX i (a)";
 const TRUNCATE: &str = "TRUNCATE TABLE t";

@@ -4,7 +4,8 @@ use anyhow::{Context, Result, ensure};
 use tiderace_common::{ErrorKind, RowWrite};
 
 use super::MAX_PACKET;
-use super::rig::{Change, Rig, batch, changes, fails, same, table};
+use super::rig::{Change, Rig, batch, changes, fails, table};
+use crate::e2e::cases::same;
 
 /// A column's type, whether all of the values can share a primary key, and pairs of a value and the SQL for it.
 type Case = (&'static str, bool, &'static [(&'static [u8], &'static str)]);

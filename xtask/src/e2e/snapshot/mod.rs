@@ -14,24 +14,18 @@ use std::time::Instant;
 
 use anyhow::Result;
 use futures::future::LocalBoxFuture;
-use tempfile::TempDir;
 
 use self::rig::Ground;
 use super::Args;
+use super::cases::{cases, new_dir, with_logs};
 use super::mysql::Mysql;
 use super::sql::servers::Servers;
 use crate::report::Report;
 
 type Case = for<'a> fn(Ground<'a>) -> LocalBoxFuture<'a, Result<()>>;
 
-macro_rules! cases {
-    ($($module:ident::$case:ident),* $(,)?) => {
-        &[$((concat!("snapshot/", stringify!($case)), |ground| Box::pin($module::$case(ground)))),*]
-    };
-}
-
 /// `--sample N` runs the first N.
-const CASES: &[(&str, Case)] = cases![
+const CASES: &[(&str, Case)] = cases!["snapshot/":
     during::writes_and_ddl_follow_the_copy,
     during::gc_is_held_even_while_cdc_is_down,
     during::kill_redoes_no_finished_range,
@@ -61,7 +55,7 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
     }
     let (binaries, mut servers) = (args.binaries().await?, Servers::start(mysql).await?);
     for (name, case) in cases {
-        let (started, dir) = (Instant::now(), TempDir::with_prefix("tiderace-e2e-")?);
+        let (started, dir) = (Instant::now(), new_dir()?);
         let seed = args.chaos.unwrap_or(1);
         match case(Ground { binaries: &binaries, servers: &mut servers, dir: dir.path(), seed }).await {
             Ok(()) => {
@@ -70,7 +64,7 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
             }
             Err(error) => {
                 servers.copy_logs(dir.path())?;
-                report.fail(name, format_args!("{error:#}\nlogs: {}", dir.keep().display()));
+                report.fail(name, with_logs(&error, &dir.keep()));
                 servers = Servers::start(mysql).await?;
             }
         }
