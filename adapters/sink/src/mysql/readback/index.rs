@@ -10,6 +10,8 @@ use super::catalog::{ShownColumn, ShownPart};
 use super::form::Form;
 use crate::mysql::quote::identifier;
 
+const NO_ROW: &str = "FALSE";
+
 /// A unique index on NOT NULL columns, in which every row therefore has a place of its own.
 #[derive(PartialEq, Eq)]
 pub(super) struct Index {
@@ -102,10 +104,13 @@ impl Index {
         Place(self.parts.iter().zip(values).map(constant).collect())
     }
 
-    /// What follows `ORDER BY`.
-    pub(super) fn order(&self) -> String {
+    /// What follows `ORDER BY` for the rows after a place.
+    pub(super) fn order(&self, after: Option<&Place>) -> String {
+        // At its last member an ENUM is constant. Ordered by it all the same, MySQL would sort every row that is left.
+        let constants = self.parts.iter().zip(after.iter().flat_map(|place| &place.0));
+        let fixed = constants.take(self.parts.len() - 1).take_while(|(part, at)| part.after(at) == NO_ROW).count();
         let term = |part: &Part| format!("{}{}", part.quoted, if part.is_descending { " DESC" } else { "" });
-        self.parts.iter().map(term).collect::<Vec<_>>().join(",")
+        self.parts[fixed..].iter().map(term).collect::<Vec<_>>().join(",")
     }
 
     /// The condition for the row at `place`.
@@ -193,7 +198,7 @@ impl Part {
         // MySQL seeks in an ENUM only for an equality.
         let later = if self.is_descending { 0..number } else { number + 1..members + 1 };
         let later: Vec<_> = later.map(|number| number.to_string()).collect();
-        if later.is_empty() { "FALSE".to_owned() } else { format!("{} IN ({})", self.quoted, later.join(",")) }
+        if later.is_empty() { NO_ROW.to_owned() } else { format!("{} IN ({})", self.quoted, later.join(",")) }
     }
 }
 

@@ -190,8 +190,8 @@ impl Target {
     /// The next `rows` rows that meet `condition`, each followed by its place in the index.
     pub(super) fn select_range(&self, index: &Index, condition: &str, after: Option<&Place>, rows: usize) -> String {
         let list = self.selected().chain(index.selected()).collect::<Vec<_>>().join(",");
+        let (table, order) = (self.along(Some(index)), index.order(after));
         let after = after.map(|place| format!(" AND {}", index.after(place))).unwrap_or_default();
-        let (table, order) = (self.along(Some(index)), index.order());
         format!("SELECT {ALWAYS_SEEK} {list} FROM {table} WHERE {condition}{after} ORDER BY {order} LIMIT {rows}")
     }
 

@@ -153,15 +153,16 @@ fn index_is_another_once_its_places_can_mean_other_rows() {
 
 #[test]
 fn range_starts_after_a_place_that_stays_text() {
-    let range = |is_tidb| {
+    let range = |is_tidb, member: &[u8]| {
         let found = ["n enum('a,b','c''','d') latin1_bin", "s varchar(9) gbk_bin"];
         let target = indexed(&two_columns().primary_key(&["s"]), &found, &["u` n", "u` s desc"], is_tidb);
         let index = target.index.as_ref().unwrap();
-        let sql = target.select_range(index, "TRUE", Some(&index.place([&b"1"[..], b"')"].map(Some))), 7);
+        let sql = target.select_range(index, "TRUE", Some(&index.place([member, b"')"].map(Some))), 7);
         sql.split_once(" FROM `d`.`t` FORCE INDEX (`u```) WHERE TRUE AND ").unwrap().1.to_owned()
     };
-    assert_eq!(range(false), "(`n` IN (2,3) OR `n`=1 AND `s`<_gbk x'2729') ORDER BY `n`,`s` DESC LIMIT 7");
-    assert_eq!(range(true), "(`n` IN (2,3) OR `n`=1 AND `s`<''')') ORDER BY `n`,`s` DESC LIMIT 7");
+    assert_eq!(range(false, b"3"), "(FALSE OR `n`=3 AND `s`<_gbk x'2729') ORDER BY `s` DESC LIMIT 7");
+    assert_eq!(range(false, b"1"), "(`n` IN (2,3) OR `n`=1 AND `s`<_gbk x'2729') ORDER BY `n`,`s` DESC LIMIT 7");
+    assert_eq!(range(true, b"1"), "(`n` IN (2,3) OR `n`=1 AND `s`<''')') ORDER BY `n`,`s` DESC LIMIT 7");
 }
 
 #[test]
