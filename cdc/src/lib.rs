@@ -25,7 +25,7 @@ pub use options::Options;
 pub use row::Row;
 pub use run::Run;
 pub use stream::{Change, Changes, Operation};
-/// Every type that this crate's signatures name, and the rest of what a [`Sink`] is given.
+/// The workspace's types that this crate's signatures name, and the rest of what a [`Sink`] is given.
 pub use tiderace_common as common;
 pub use tiderace_common::{DdlEvent, Error, ErrorKind, Result, RowWrite, Sink, Tls, Ts, async_trait};
 pub use tiderace_maintainer::{Snapshot, SnapshotStage};

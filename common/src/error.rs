@@ -26,7 +26,7 @@ pub enum ErrorKind {
     Invalid,
     /// The history that was asked for has been garbage-collected. Start from a later timestamp.
     Collected,
-    /// Upstream bytes are malformed or fail their checksum.
+    /// Upstream bytes or stored data are malformed, or fail their checksum.
     Corrupt,
     /// The upstream did something that cannot be replicated, or stored data is in a newer release's format. An
     /// operator has to decide.

@@ -61,7 +61,6 @@ pub use ids::{ChangefeedId, DispatcherId, MaintainerEpoch, NodeId, SchemaId, Str
 pub use job::ActionType;
 pub use matcher::TableMatcher;
 pub use memory::{MemoryBudget, Reservation};
-pub use memory_store::MemoryKeyValue;
 pub use position::{Phase, Position, Ts};
 pub use routes::Routes;
 pub use snapshot::{CopyStatus, CopyTask, ExistingRows, SnapshotPage, SnapshotScan};
@@ -72,7 +71,6 @@ pub use traits::event_service::{
     Cursor, Event, EventConnection, EventService, PartialScan, Registration, Request, RowsEvent, ScanPass, StreamEvent,
 };
 pub use traits::event_store::{ChangePage, EventStore, ReadProgress, Reader, ReaderId, StoreListener};
-pub use traits::key_value::{Condition, Entry, KeyChange, KeyValueStore, LeaseId, MAX_COMMIT_SIZE, Revision, Write};
 pub use traits::metadata::{MetadataStore, Term};
 pub use traits::schema_store::{HistoryPin, NextDdls, SchemaStore, TableSet};
 pub use traits::sink::{Gathering, RowWrite, Sink};
@@ -86,7 +84,9 @@ pub use user_data::UserData;
 pub use {
     id_map::{IdMap, SerialId},
     ids::KEYSPACE,
+    memory_store::MemoryKeyValue,
     pace::idle_pace,
     prefetch::{prefetch, prefetch_ahead},
     snapshot::COPIERS_PER_NODE,
+    traits::key_value::{Condition, Entry, KeyChange, KeyValueStore, LeaseId, MAX_COMMIT_SIZE, Revision, Write},
 };

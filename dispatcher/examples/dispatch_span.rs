@@ -36,7 +36,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let running = tokio::spawn(manager.run(async { _ = stopped.await }));
 
     let mut reports = transport.listen_for_reports(&changefeed.id);
-    let start = Order::Start { span: Span::whole(item.id()), from: Position::ddl(START), replay_until: START };
+    let start = Order::start(Span::whole(item.id()), Position::ddl(START), START);
     transport.send_orders(&transport.node(), &changefeed.id, Orders::new(EPOCH, ID, START, vec![(ID, start)])).await?;
     let mut flushed = START;
     while flushed < RESOLVED {

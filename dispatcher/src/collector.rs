@@ -125,12 +125,12 @@ impl Collector {
             (self.link, self.epoch, self.sequence) = (Link::Opening(registration), StreamEpoch(self.epoch.0 + 1), 0);
         }
         Some(match self.link {
-            Link::Registering => Request::Register { span: span.clone(), from: flushed },
+            Link::Registering => Request::register(span.clone(), flushed),
             // Resent under the same epoch, so that a slow service is not made to start over.
             Link::Broken(registration) | Link::Opening(registration) => {
-                Request::Reset { registration, epoch: self.epoch, from: self.cursor.clone() }
+                Request::reset(registration, self.epoch, self.cursor.clone())
             }
-            Link::Open(_) => Request::Heartbeat { epoch: self.epoch, flushed },
+            Link::Open(_) => Request::heartbeat(self.epoch, flushed),
         })
     }
 

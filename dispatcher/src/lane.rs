@@ -199,12 +199,12 @@ impl Lane {
         for (id, order) in orders {
             let may_start = id >= self.start_floor;
             match order {
-                Order::Start { span, from, replay_until } if may_start && !self.slots.contains_key(&id) => {
+                Order::Start { span, from, replay_until, .. } if may_start && !self.slots.contains_key(&id) => {
                     started.push(id);
                     tables.push(span.table());
                     self.slots.insert(id, slot(Dispatcher::new(id, span, from, replay_until)));
                 }
-                Order::Resume { span, from, replay_until } if may_start && !self.slots.contains_key(&id) => {
+                Order::Resume { span, from, replay_until, .. } if may_start && !self.slots.contains_key(&id) => {
                     self.slots.insert(id, slot(Dispatcher::resumed(id, span, from, replay_until)));
                 }
                 Order::Write(barrier) => _ = self.update(id, |dispatcher| dispatcher.handle_write(barrier)),

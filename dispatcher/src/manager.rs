@@ -32,8 +32,10 @@ pub struct DispatcherOptions {
     /// The tasks that the dispatchers are spread over: from 1 to 1,024, and 2 by default. One per core is enough.
     pub lanes: usize,
     /// Counts the row changes that the sink has confirmed. Keep a clone to read it.
+    #[doc(hidden)]
     pub rows_written: Arc<AtomicU64>,
     /// The same for DDL statements.
+    #[doc(hidden)]
     pub ddls_written: Arc<AtomicU64>,
 }
 
@@ -48,18 +50,6 @@ impl DispatcherOptions {
     #[must_use]
     pub fn with_lanes(self, lanes: usize) -> Self {
         Self { lanes, ..self }
-    }
-
-    /// Sets [`rows_written`](Self::rows_written).
-    #[must_use]
-    pub fn with_rows_written(self, rows_written: Arc<AtomicU64>) -> Self {
-        Self { rows_written, ..self }
-    }
-
-    /// Sets [`ddls_written`](Self::ddls_written).
-    #[must_use]
-    pub fn with_ddls_written(self, ddls_written: Arc<AtomicU64>) -> Self {
-        Self { ddls_written, ..self }
     }
 }
 

@@ -73,7 +73,7 @@ impl Dispatchers {
     async fn register(broker: &EventBroker, tables: usize) -> Self {
         let changefeed = Changefeed::new("bench".parse().expect("a valid id"));
         let mut connection = broker.connect(Arc::new(changefeed)).await.expect("a connection");
-        let register = |n| (DispatcherId(n), Request::Register { span: Span::whole(TableId(n as i64)), from: START });
+        let register = |n| (DispatcherId(n), Request::register(Span::whole(TableId(n as i64)), START));
         connection.requests.send((1..=tables as u64).map(register).collect()).await.expect("a session");
         let mut registrations = Vec::new();
         while registrations.len() < tables {
@@ -88,7 +88,7 @@ impl Dispatchers {
     async fn read(&mut self, mut take: impl FnMut(DispatcherId, &Arc<RowBatch>)) {
         self.epoch.0 += 1;
         let epoch = self.epoch;
-        let reset = |&(id, registration): &_| (id, Request::Reset { registration, epoch, from: START.into() });
+        let reset = |&(id, registration): &_| (id, Request::reset(registration, epoch, START.into()));
         self.connection.requests.send(self.registrations.iter().map(reset).collect()).await.expect("a session");
         let mut rows = 0;
         while rows < ROWS {

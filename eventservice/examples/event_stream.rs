@@ -26,7 +26,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     let broker = EventBroker::new(Arc::new(changes), Arc::new(schemas), BrokerOptions::default());
     let mut connection = broker.connect(Arc::new(Changefeed::new("example".parse()?))).await?;
-    connection.requests.send(vec![(ID, Request::Register { span: Span::whole(item.id()), from: START })]).await?;
+    connection.requests.send(vec![(ID, Request::register(Span::whole(item.id()), START))]).await?;
 
     // Nothing is lost here. A real dispatcher also resends, checks sequence numbers and sends heartbeats.
     let (mut written, mut resolved) = (Vec::new(), Ts::ZERO);
@@ -34,7 +34,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         for sent in timeout(Duration::from_secs(30), connection.events.recv()).await?.ok_or("the broker has gone")? {
             match sent.event {
                 Event::Ready(registration) => {
-                    let reset = Request::Reset { registration, epoch: StreamEpoch(1), from: START.into() };
+                    let reset = Request::reset(registration, StreamEpoch(1), START.into());
                     connection.requests.send(vec![(ID, reset)]).await?;
                 }
                 Event::Handshake(_) => println!("the stream is open"),

@@ -11,13 +11,12 @@ mod lock;
 mod proto;
 
 pub use data_dir::DataDir;
-pub use etcd::Etcd;
 pub use local_transport::LocalTransport;
-pub use tiderace_common::Tls;
 
 /// For Tiderace's own crates. It can change in any release.
 #[doc(hidden)]
 pub mod unstable {
+    pub use crate::etcd::Etcd;
     pub use crate::grpc::{GrpcTransport, MAX_MESSAGE_SIZE, orders_size, reports_size};
     pub use crate::lock::lock_directory;
 

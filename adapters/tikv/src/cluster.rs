@@ -53,6 +53,7 @@ impl TikvCluster {
     }
 
     /// How often the change feeds have had each setback since connecting, zeros included.
+    #[doc(hidden)]
     pub fn setbacks(&self) -> Vec<(Setback, u64)> {
         self.source.setbacks.counts()
     }
@@ -60,6 +61,7 @@ impl TikvCluster {
     /// Finishes the transactions that began at or before `ts`, have locks in the region and have ended or expired.
     ///
     /// One that is still running is left alone. The change feed does this by itself for a region that stands still.
+    #[doc(hidden)]
     pub async fn resolve_locks(&self, region: u64, ts: Ts) -> Result<()> {
         let range = self.stores.pd.region_range(region).await?;
         let mut resolver = Resolver::new(&self.stores).await?;

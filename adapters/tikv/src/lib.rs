@@ -16,6 +16,7 @@ mod snapshot;
 mod stores;
 
 pub use cluster::TikvCluster;
+#[doc(hidden)]
 pub use feed::Setback;
 pub use options::{Options, Timeouts};
 pub use tiderace_common::Tls;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tiderace_cluster::Etcd;
+use tiderace_cluster::unstable::Etcd;
 use tiderace_common::{Error, KeyValueStore, Result, SchemaStore, Ts};
 use tiderace_maintainer::unstable::{Directory, Member, MemberOptions};
 use tiderace_tikv::TikvCluster;

@@ -2,7 +2,6 @@
 //!
 //! The clones of a fake share its state, so hand one to the code under test and keep one to drive or inspect.
 //! Tables come from [`TableBuilder`](crate::schema::TableBuilder), and their rows from [`row_change`].
-//! [`MemoryKeyValue`](crate::MemoryKeyValue) stands in for etcd.
 //!
 //! Prefer a fake in tests that are to outlast an upgrade. A mock panics on a call that it does not expect, even of a
 //! method with a default, and later releases can make new calls. The methods of its expectations are `mockall`'s, whose
@@ -42,6 +41,7 @@ pub use upstream::FakeUpstream;
 
 pub use crate::traits::event_service::MockEventService;
 pub use crate::traits::event_store::MockEventStore;
+#[doc(hidden)]
 pub use crate::traits::key_value::MockKeyValueStore;
 pub use crate::traits::metadata::MockMetadataStore;
 pub use crate::traits::schema_store::MockSchemaStore;

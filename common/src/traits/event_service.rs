@@ -62,6 +62,7 @@ number! {
 #[non_exhaustive]
 pub enum Request {
     /// Pins the span's rows and schema history after `from`, both or neither.
+    #[non_exhaustive]
     Register {
         /// The dispatcher's span.
         span: Span,
@@ -69,6 +70,7 @@ pub enum Request {
         from: Position,
     },
     /// Abandons the stream's scan and starts again. Ignored unless the epoch is higher than the current one.
+    #[non_exhaustive]
     Reset {
         /// From [`Event::Ready`].
         registration: Registration,
@@ -78,6 +80,7 @@ pub enum Request {
         from: Cursor,
     },
     /// Keeps the registration alive, releases stored rows and lets the stream go on past a barrier.
+    #[non_exhaustive]
     Heartbeat {
         /// Other epochs release nothing.
         epoch: StreamEpoch,
@@ -88,6 +91,23 @@ pub enum Request {
     Explain,
     /// Ends the registration.
     Remove,
+}
+
+impl Request {
+    /// A [`Request::Register`].
+    pub fn register(span: Span, from: Position) -> Self {
+        Self::Register { span, from }
+    }
+
+    /// A [`Request::Reset`].
+    pub fn reset(registration: Registration, epoch: StreamEpoch, from: Cursor) -> Self {
+        Self::Reset { registration, epoch, from }
+    }
+
+    /// A [`Request::Heartbeat`].
+    pub fn heartbeat(epoch: StreamEpoch, flushed: Position) -> Self {
+        Self::Heartbeat { epoch, flushed }
+    }
 }
 
 /// An [`Event`] with its place in one dispatcher's stream.

@@ -62,6 +62,7 @@ impl Orders {
 #[non_exhaustive]
 pub enum Order {
     /// Create it, unless it exists or was told to stop.
+    #[non_exhaustive]
     Start {
         /// Its span.
         span: Span,
@@ -72,6 +73,7 @@ pub enum Order {
     },
     /// Like [`Start`](Self::Start), as the successor of dispatchers that have stopped in this term. Their place is
     /// exact, so the sink's ledger is not asked.
+    #[non_exhaustive]
     Resume {
         /// Its span.
         span: Span,
@@ -93,6 +95,18 @@ pub enum Order {
     /// Copy a key range of a snapshot, and answer in [`Reports::copies`]. The id names no dispatcher, but one of the
     /// node's copiers: a new one, or one that has finished its last task.
     Copy(Box<CopyTask>),
+}
+
+impl Order {
+    /// An [`Order::Start`].
+    pub fn start(span: Span, from: Position, replay_until: Ts) -> Self {
+        Self::Start { span, from, replay_until }
+    }
+
+    /// An [`Order::Resume`].
+    pub fn resume(span: Span, from: Cursor, replay_until: Ts) -> Self {
+        Self::Resume { span, from, replay_until }
+    }
 }
 
 /// A batch from a node's dispatchers.

@@ -109,7 +109,7 @@ async fn successor_rejoins_a_barrier_that_was_begun_and_asks_for_no_row_before_i
     *rig.sink.ledger.lock().unwrap() = Some(DDL.prev());
     rig.order(start()).await;
     rig.emit(Event::Ready(Registration(7))).await;
-    let reset = Request::Reset { registration: Registration(7), epoch: StreamEpoch(1), from: DDL.prev().into() };
+    let reset = Request::reset(Registration(7), StreamEpoch(1), DDL.prev().into());
     assert_eq!(rig.requests().pop(), Some(reset));
     rig.epoch = 1;
     rig.emit(Event::Handshake(None)).await;
@@ -138,7 +138,7 @@ async fn ddl_on_one_table_needs_no_order() {
     rig.emit(ddl(20, Scope::of([TABLE]))).await;
     assert_eq!(rig.explanation().await, "the sink to write the DDL at 20");
     assert_eq!(rig.end_write(Ok(())).await, [status(DDL, Stage::Running)]);
-    assert_eq!(rig.requests().pop(), Some(Request::Heartbeat { epoch: StreamEpoch(1), flushed: DDL }));
+    assert_eq!(rig.requests().pop(), Some(Request::heartbeat(StreamEpoch(1), DDL)));
 }
 
 #[tokio::test(start_paused = true)]

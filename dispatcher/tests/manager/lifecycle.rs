@@ -12,7 +12,7 @@ async fn ledger_raises_the_start_and_never_lowers_it() {
         let mut rig = Rig::new();
         *rig.sink.ledger.lock().unwrap() = Some(ledger);
         assert_eq!(rig.order(start()).await, [status(from, Stage::Running)]);
-        assert_eq!(rig.requests(), [Request::Register { span: Span::whole(TABLE), from }]);
+        assert_eq!(rig.requests(), [Request::register(Span::whole(TABLE), from)]);
     }
 }
 
@@ -31,7 +31,7 @@ async fn stopped_is_said_only_when_no_write_runs_and_none_follows() {
 #[tokio::test(start_paused = true)]
 async fn sink_is_told_the_span_and_which_rows_are_the_first_after_a_handover() {
     let span = Span::whole(TABLE);
-    let resume = Order::Resume { span: span.clone(), from: Position::ddl(Ts(1)).into(), replay_until: Ts(10) };
+    let resume = Order::resume(span.clone(), Position::ddl(Ts(1)).into(), Ts(10));
     for (order, is_handover) in [(start(), false), (resume, true)] {
         let mut rig = Rig::new();
         rig.order(order).await;

@@ -114,7 +114,7 @@ pub(crate) fn status(flushed: Position, stage: Stage) -> Status {
 
 /// From ts 1; a predecessor may have written up to ts 10.
 pub(crate) fn start() -> Order {
-    Order::Start { span: Span::whole(TABLE), from: Position::ddl(Ts(1)), replay_until: Ts(10) }
+    Order::start(Span::whole(TABLE), Position::ddl(Ts(1)), Ts(10))
 }
 
 /// The paused clock moves only once every task waits.

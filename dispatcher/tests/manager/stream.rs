@@ -7,7 +7,7 @@ use tiderace_common::*;
 use crate::rig::{Rig, TABLE, ddl, rows, start, status};
 
 fn reset(epoch: u64, from: Position) -> Request {
-    Request::Reset { registration: Registration(7), epoch: StreamEpoch(epoch), from: from.into() }
+    Request::reset(Registration(7), StreamEpoch(epoch), from.into())
 }
 
 async fn requests_after(rig: &mut Rig, seconds: u64) -> Vec<Request> {
@@ -22,7 +22,7 @@ async fn requests_after(rig: &mut Rig, seconds: u64) -> Vec<Request> {
 async fn register_and_reset_are_resent_until_answered() {
     let (mut rig, from) = (Rig::new(), Position::ddl(Ts(1)));
     rig.order(start()).await;
-    let register = Request::Register { span: Span::whole(TABLE), from };
+    let register = Request::register(Span::whole(TABLE), from);
     assert_eq!(requests_after(&mut rig, 2).await, [register.clone(), register]);
     rig.emit(Event::Ready(Registration(7))).await;
     assert_eq!(requests_after(&mut rig, 2).await, [reset(1, from), reset(1, from)]);
@@ -88,11 +88,11 @@ async fn forgotten_dispatcher_registers_again_and_resets_only_past_its_barrier()
     let (mut rig, barrier) = (Rig::running().await, Position::ddl(Ts(20)));
     rig.emit(ddl(20, Scope::All)).await;
     rig.requests();
-    let probe = Request::Heartbeat { epoch: StreamEpoch(1), flushed: barrier.prev() };
+    let probe = Request::heartbeat(StreamEpoch(1), barrier.prev());
     assert_eq!(requests_after(&mut rig, 4).await, [probe]);
     rig.emit(Event::Unknown).await;
     rig.emit(Event::Ready(Registration(7))).await;
-    assert_eq!(rig.requests(), [Request::Register { span: Span::whole(TABLE), from: barrier.prev() }]);
+    assert_eq!(rig.requests(), [Request::register(Span::whole(TABLE), barrier.prev())]);
     rig.order(Order::Pass(barrier)).await;
     assert_eq!(rig.requests(), [reset(2, barrier)]);
 }
@@ -105,13 +105,13 @@ async fn explanations_do_not_put_off_the_probe_of_a_silent_stream() {
         rig.emit(Event::Blocked(Box::new(Blocker::new(BlockerKind::Region, "a region", Duration::ZERO)))).await;
         requests.extend(requests_after(&mut rig, 1).await);
     }
-    assert_eq!(requests, [Request::Heartbeat { epoch: StreamEpoch(1), flushed: Position::ddl(Ts(1)) }]);
+    assert_eq!(requests, [Request::heartbeat(StreamEpoch(1), Position::ddl(Ts(1)))]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn idle_stream_is_answered_now_and_then_but_flushed_rows_at_once() {
     let mut rig = Rig::running().await;
-    let heartbeat = |flushed| Request::Heartbeat { epoch: StreamEpoch(1), flushed };
+    let heartbeat = |flushed| Request::heartbeat(StreamEpoch(1), flushed);
     let mut requests = Vec::new();
     for ts in 2..=12 {
         rig.emit(Event::Resolved(Ts(ts))).await;

@@ -13,7 +13,7 @@ impl Session {
         for (id, request) in requests {
             let Some(stream) = self.streams.get_mut(&id) else {
                 match request {
-                    Request::Register { span, from } => readers.extend(self.register(id, span, from).await),
+                    Request::Register { span, from, .. } => readers.extend(self.register(id, span, from).await),
                     Request::Reset { epoch, .. } | Request::Heartbeat { epoch, .. } => {
                         self.refuse(id, epoch, Event::Unknown)
                     }
@@ -40,7 +40,7 @@ impl Session {
                 Request::Heartbeat { epoch, .. } if stream.epoch == StreamEpoch(0) => {
                     self.refuse(id, epoch, Event::Unknown)
                 }
-                Request::Heartbeat { epoch, flushed } if epoch == stream.epoch => {
+                Request::Heartbeat { epoch, flushed, .. } if epoch == stream.epoch => {
                     let before = stream.released.ts;
                     if stream.handle_flushed(flushed) {
                         self.ready.push(stream);

@@ -32,11 +32,11 @@ async fn with_every_scan_worker_busy_100_000_resets_get_their_handshake_and_thei
 
     let mut client = Client::connect(&broker, changefeed("many")).await;
     let from = Position::ddl(Ts(1));
-    let register = |id| (DispatcherId(id as u64), Request::Register { span: Span::whole(TABLE), from });
+    let register = |id| (DispatcherId(id as u64), Request::register(Span::whole(TABLE), from));
     client.connection.requests.send((0..COUNT).map(register).collect()).await.unwrap();
     let mut resets = Vec::new();
     while let Some(StreamEvent { dispatcher, event: Event::Ready(registration), .. }) = client.try_next().await {
-        resets.push((dispatcher, Request::Reset { registration, epoch: StreamEpoch(1), from: from.into() }));
+        resets.push((dispatcher, Request::reset(registration, StreamEpoch(1), from.into())));
     }
     // No event is read meanwhile, and there are far more batches than either queue holds.
     for batch in resets.chunks(100) {
@@ -74,9 +74,9 @@ async fn reset_of_an_old_epoch_is_ignored_and_of_another_registration_refused() 
     let mut client = Client::open(&broker, changefeed("a")).await;
     client.next().await;
     let from = Cursor::from(Position::ddl(Ts(1)));
-    client.send(Request::Reset { registration: client.registration, epoch: StreamEpoch(1), from: from.clone() }).await;
+    client.send(Request::reset(client.registration, StreamEpoch(1), from.clone())).await;
     assert!(client.try_next().await.is_none());
-    client.send(Request::Reset { registration: Registration(99), epoch: StreamEpoch(7), from }).await;
+    client.send(Request::reset(Registration(99), StreamEpoch(7), from)).await;
     assert!(matches!(client.next().await, StreamEvent { epoch: StreamEpoch(7), event: Event::Unknown, .. }));
 }
 
@@ -84,11 +84,11 @@ async fn reset_of_an_old_epoch_is_ignored_and_of_another_registration_refused() 
 async fn registration_is_all_or_nothing() {
     let (world, broker) = World::new(vec![], 50).broker(1, 1 << 20);
     let mut client = Client::connect(&broker, changefeed("a")).await;
-    client.send(Request::Register { span: Span::whole(TABLE), from: Position::ddl(Ts::ZERO) }).await;
+    client.send(Request::register(Span::whole(TABLE), Position::ddl(Ts::ZERO))).await;
     assert!(matches!(client.next().await.event, Event::Failed(error) if error.kind() == ErrorKind::Collected));
 
     world.log.lock().failing_registrations = 1;
-    client.send(Request::Register { span: Span::whole(TABLE), from: Position::ddl(Ts(1)) }).await;
+    client.send(Request::register(Span::whole(TABLE), Position::ddl(Ts(1)))).await;
     assert!(client.try_next().await.is_none());
     assert!(world.log.lock().listeners.is_empty());
     client.register().await;
@@ -100,7 +100,7 @@ async fn registration_that_fails_once_in_the_schema_store_draws_no_ready_and_can
     let (world, broker) = World::new(vec![], 50).broker(1, 1 << 20);
     let mut client = Client::connect(&broker, changefeed("a")).await;
     world.log.lock().failing_pins = 1;
-    client.send(Request::Register { span: Span::whole(TABLE), from: Position::ddl(Ts(1)) }).await;
+    client.send(Request::register(Span::whole(TABLE), Position::ddl(Ts(1)))).await;
     assert!(client.try_next().await.is_none());
     assert!(world.log.lock().listeners.is_empty());
     client.register().await;
@@ -115,10 +115,10 @@ async fn slowest_reader_holds_the_schema_history_until_it_leaves() {
         world.log.lock().pins.iter().filter_map(|pin| Some(*pin.upgrade()?.lock())).min()
     };
     let (client, slow) = (Client::open(&broker, changefeed("a")).await, DispatcherId(2));
-    let register = Request::Register { span: Span::whole(TABLE), from: Position::ddl(Ts(20)) };
+    let register = Request::register(Span::whole(TABLE), Position::ddl(Ts(20)));
     client.connection.requests.send(vec![(slow, register)]).await.unwrap();
     assert_eq!(pinned_after_a_sweep().await, Some(Ts(1)));
-    client.send(Request::Heartbeat { epoch: StreamEpoch(1), flushed: Position::ddl(Ts(40)) }).await;
+    client.send(Request::heartbeat(StreamEpoch(1), Position::ddl(Ts(40)))).await;
     assert_eq!(pinned_after_a_sweep().await, Some(Ts(20)));
     client.connection.requests.send(vec![(slow, Request::Remove)]).await.unwrap();
     assert_eq!(pinned_after_a_sweep().await, Some(Ts(40)));
@@ -130,7 +130,7 @@ async fn heartbeat_releases_only_what_its_epoch_has_delivered() {
     let mut client = Client::open(&broker, changefeed("a")).await;
     client.reset(2, Position::ddl(Ts(1)).into()).await;
     for (epoch, flushed) in [(1, 40), (2, 30), (2, 90)] {
-        client.send(Request::Heartbeat { epoch: StreamEpoch(epoch), flushed: Position::ddl(Ts(flushed)) }).await;
+        client.send(Request::heartbeat(StreamEpoch(epoch), Position::ddl(Ts(flushed)))).await;
     }
     while client.try_next().await.is_some() {}
     assert_eq!(world.log.lock().released, [Ts(30), Ts(50)]);
@@ -142,7 +142,7 @@ async fn silent_dispatcher_expires_and_is_then_told_so() {
     let mut client = Client::open(&broker, changefeed("a")).await;
     while tokio::time::timeout(Duration::from_secs(10), client.connection.events.recv()).await.is_ok() {}
     assert_eq!(world.log.lock().unregistered, 1);
-    client.send(Request::Heartbeat { epoch: StreamEpoch(1), flushed: Position::ddl(Ts(1)) }).await;
+    client.send(Request::heartbeat(StreamEpoch(1), Position::ddl(Ts(1)))).await;
     let answer = client.connection.events.recv().await.unwrap();
     assert!(matches!(answer[..], [StreamEvent { dispatcher: ID, event: Event::Unknown, .. }]));
 }

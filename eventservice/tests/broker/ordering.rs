@@ -87,7 +87,7 @@ async fn read(scan_bytes: usize, atomicity: Atomicity, reset_after_each: bool) -
             (epoch, sequence) = (epoch + 1, 1);
             client.reset(epoch, cursor).await;
         } else {
-            client.send(Request::Heartbeat { epoch: StreamEpoch(epoch), flushed: cursor.position }).await;
+            client.send(Request::heartbeat(StreamEpoch(epoch), cursor.position)).await;
         }
     }
     assert_eq!(promised, Ts(T + 5));

@@ -201,14 +201,14 @@ impl Client {
     }
 
     pub(crate) async fn register(&mut self) {
-        self.send(Request::Register { span: Span::whole(TABLE), from: Position::ddl(Ts(1)) }).await;
+        self.send(Request::register(Span::whole(TABLE), Position::ddl(Ts(1)))).await;
         let Event::Ready(registration) = self.next().await.event else { panic!("expected Ready") };
         self.registration = registration;
     }
 
     /// Resets, and reads up to the handshake.
     pub(crate) async fn reset(&mut self, epoch: u64, from: Cursor) {
-        self.send(Request::Reset { registration: self.registration, epoch: StreamEpoch(epoch), from }).await;
+        self.send(Request::reset(self.registration, StreamEpoch(epoch), from)).await;
         let mut first = self.next().await;
         while first.epoch.0 < epoch {
             first = self.next().await;

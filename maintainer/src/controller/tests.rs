@@ -137,8 +137,7 @@ fn busy_table_moves_only_once_it_has_stopped_and_resumes_inside_its_transaction(
 
     let partial = Some(Box::new(PartialScan::new(ChangeKey::before_transaction(Ts(31), Ts(25)), ScanPass::Second)));
     script.hear(old, at(30), Stage::Stopped(partial.clone()));
-    let resume =
-        Order::Resume { span: Span::whole(TABLE), from: Cursor { position: at(30), partial }, replay_until: Ts(10) };
+    let resume = Order::resume(Span::whole(TABLE), Cursor { position: at(30), partial }, Ts(10));
     let orders = script.controller.poll_orders();
     assert_eq!(orders, [("a".into(), vec![(old, Order::Forget)]), ("b".into(), vec![(script.owners(1)[0], resume)])]);
 }

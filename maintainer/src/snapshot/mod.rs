@@ -28,6 +28,7 @@ pub struct Snapshot {
     /// When its rows are read. That is settled once it has begun.
     pub ts: Ts,
     /// The upstream's schema and name of the table, if only one is copied.
+    #[doc(hidden)]
     pub table: Option<(String, String)>,
     /// A partitioned table counts once.
     pub tables_done: u64,

@@ -308,10 +308,8 @@ impl Spans {
         let Part { span, status, .. } = self.of(self.locate(id)?.0).iter().find(|part| part.status.id == id)?;
         let (span, position, replay_until) = (span.clone(), status.flushed, self.replay_until);
         Some(match &status.stage {
-            Stage::Stopped(partial) => {
-                Order::Resume { span, from: Cursor { position, partial: partial.clone() }, replay_until }
-            }
-            _ => Order::Start { span, from: position, replay_until },
+            Stage::Stopped(partial) => Order::resume(span, Cursor { position, partial: partial.clone() }, replay_until),
+            _ => Order::start(span, position, replay_until),
         })
     }
 }

@@ -56,7 +56,7 @@ pub(crate) fn scope(tables: &[i64]) -> Scope {
 }
 
 pub(crate) fn start(table: i64, from: u64) -> (i64, Order) {
-    (table, Order::Start { span: Span::whole(TableId(table)), from: at(from), replay_until: Ts(99) })
+    (table, Order::start(Span::whole(TableId(table)), at(from), Ts(99)))
 }
 
 /// A DDL that adds and drops tables.

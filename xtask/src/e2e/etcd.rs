@@ -55,8 +55,8 @@ impl Etcd {
     }
 
     /// The product's client, which also tells etcd's cluster id.
-    pub(crate) async fn client(&self) -> Result<tiderace_cluster::Etcd> {
-        Ok(tiderace_cluster::Etcd::connect([&self.url], None).await?)
+    pub(crate) async fn client(&self) -> Result<tiderace_cluster::unstable::Etcd> {
+        Ok(tiderace_cluster::unstable::Etcd::connect([&self.url], None).await?)
     }
 
     /// Runs etcd's own client against `url`, which leads to this etcd. Returns what it prints.

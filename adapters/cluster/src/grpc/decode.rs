@@ -41,16 +41,14 @@ fn orders(wire::Orders { epoch, start_floor, checkpoint, orders }: wire::Orders)
 fn order(wire::Order { dispatcher, kind }: wire::Order) -> Result<(DispatcherId, Order)> {
     use wire::order::Kind;
     let order = match kind.ok_or(Unknown("an order"))? {
-        Kind::Start(wire::Start { table, start_key, end_key, from, replay_until, .. }) => Order::Start {
-            span: span(table, start_key, end_key),
-            from: position(from)?,
-            replay_until: Ts(replay_until),
-        },
-        Kind::Resume(wire::Start { table, start_key, end_key, from, partial, replay_until }) => Order::Resume {
-            span: span(table, start_key, end_key),
-            from: Cursor { position: position(from)?, partial: partial.map(partial_scan).transpose()? },
-            replay_until: Ts(replay_until),
-        },
+        Kind::Start(wire::Start { table, start_key, end_key, from, replay_until, .. }) => {
+            Order::start(span(table, start_key, end_key), position(from)?, Ts(replay_until))
+        }
+        Kind::Resume(wire::Start { table, start_key, end_key, from, partial, replay_until }) => Order::resume(
+            span(table, start_key, end_key),
+            Cursor { position: position(from)?, partial: partial.map(partial_scan).transpose()? },
+            Ts(replay_until),
+        ),
         Kind::Write(at) => Order::Write(position(Some(at))?),
         Kind::Pass(at) => Order::Pass(position(Some(at))?),
         Kind::Stop(_) => Order::Stop,

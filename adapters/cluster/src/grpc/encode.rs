@@ -75,8 +75,8 @@ impl Outgoing for Orders {
 fn order_kind(order: &Order) -> Option<wire::order::Kind> {
     use wire::order::Kind;
     Some(match order {
-        Order::Start { span, from, replay_until } => Kind::Start(start(span, *from, None, *replay_until)),
-        Order::Resume { span, from, replay_until } => {
+        Order::Start { span, from, replay_until, .. } => Kind::Start(start(span, *from, None, *replay_until)),
+        Order::Resume { span, from, replay_until, .. } => {
             Kind::Resume(start(span, from.position, from.partial.as_deref(), *replay_until))
         }
         Order::Write(at) => Kind::Write(position(*at)),

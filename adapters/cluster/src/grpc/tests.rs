@@ -48,8 +48,8 @@ fn every_order() -> Orders {
         Span::part(TableId(100), KeyRange::new(middle, whole.end)),
     ];
     let (position, replay_until) = (Position::syncpoint(Ts(7)), Ts(11));
-    let starts = spans.clone().map(|span| Order::Start { span, from: position, replay_until });
-    let resume = |(span, partial)| Order::Resume { span, from: Cursor { position, partial }, replay_until };
+    let starts = spans.clone().map(|span| Order::start(span, position, replay_until));
+    let resume = |(span, partial)| Order::resume(span, Cursor { position, partial }, replay_until);
     let barriers =
         every().map(|phase| Position { ts: Ts(5), phase }).flat_map(|at| [Order::Write(at), Order::Pass(at)]);
     let copy = |span| {
@@ -202,7 +202,7 @@ fn scope_is_encoded_once_and_shared_again_on_arrival() {
 fn large_messages_are_cut_and_lose_nothing() {
     let key = [&Span::whole(TableId(1)).range().start[..], &[7; 3000]].concat();
     let span = Span::part(TableId(1), KeyRange::new(key, ""));
-    let sent = orders(vec![Order::Start { span, from: Position::ddl(Ts(5)), replay_until: Ts(6) }; 3001]);
+    let sent = orders(vec![Order::start(span, Position::ddl(Ts(5)), Ts(6)); 3001]);
     assert!(orders_size(&sent) > 2 * MAX_MESSAGE_SIZE);
     let mut joined = orders([]);
     for part in round_trip(sent.clone()) {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use tiderace_cluster::Etcd;
+use tiderace_cluster::unstable::Etcd;
 use tiderace_cluster::unstable::proto::etcd::cluster_server::{Cluster, ClusterServer};
 use tiderace_cluster::unstable::proto::etcd::kv_server::{Kv, KvServer};
 use tiderace_cluster::unstable::proto::etcd::{

@@ -29,7 +29,7 @@ pub(super) struct Site {
     pub(super) apis: Vec<Api>,
     pub(super) cluster: Cluster,
     pub(super) tidb: Tidb,
-    pub(super) etcd: tiderace_cluster::Etcd,
+    pub(super) etcd: tiderace_cluster::unstable::Etcd,
     /// GC has passed this.
     pub(super) collected: Ts,
     pub(super) dir: PathBuf,

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use tiderace_cluster::Etcd as Client;
+use tiderace_cluster::unstable::Etcd as Client;
 use tiderace_common::{KeyValueStore, MemoryKeyValue, Tls, Write};
 use tiderace_testbed::unstable::cluster::{Cluster, ClusterOptions, TlsOptions};
 

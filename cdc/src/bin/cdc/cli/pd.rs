@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tiderace::{Tls, Ts};
-use tiderace_cluster::Etcd;
+use tiderace_cluster::unstable::Etcd;
 use tiderace_common::KeyValueStore;
 use tiderace_common::codec::databases_range;
 use tiderace_maintainer::unstable::Directory;
