@@ -61,7 +61,9 @@ impl Interim {
                 handle = place.to_vec();
             }
         }
-        Ok((state != found).then(|| Suspect::new(self.until, state, handle, found)))
+        let mut updated = Suspect::new(self.until, state, handle, found);
+        updated.was_written = last.is_some();
+        Ok((state != found).then_some(updated))
     }
 }
 
@@ -106,7 +108,9 @@ mod tests {
         }
         let mut interim = Interim { versions: sorter.finish().unwrap(), until: Ts(20) };
         let suspect = Suspect::new(Ts(10), state(Some(1)), vec![1], state(found));
-        interim.update(key.as_bytes(), suspect).unwrap().map(|suspect| (suspect.expected(), suspect.place))
+        let updated = interim.update(key.as_bytes(), suspect).unwrap()?;
+        assert_eq!(updated.is_left_behind(), key != "b");
+        Some((updated.expected(), updated.place))
     }
 
     #[tokio::test]

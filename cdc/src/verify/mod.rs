@@ -57,7 +57,7 @@ pub struct VerifyOptions {
     pub max_wait: Duration,
     /// Receives the SQL that would repair the differences.
     pub repair_sql: Option<PathBuf>,
-    /// The most rows in one key range, and so in one read of either side. 0 counts as 1.
+    /// The most rows in one key range. 0 counts as 1. A downstream table without a usable key is read in one piece.
     pub range_rows: usize,
     /// Holds what does not fit in memory, in files that have no name.
     pub temp_dir: PathBuf,

@@ -25,6 +25,8 @@ pub(super) struct Suspect {
     pub(super) found: State,
     /// Whether that has ever changed.
     has_moved: bool,
+    /// Whether the upstream had changed it before the first of `versions`, while it was read.
+    pub(super) was_written: bool,
 }
 
 #[derive(Default)]
@@ -47,7 +49,7 @@ impl State {
 
 impl Suspect {
     pub(super) fn new(at: Ts, expected: State, handle: Vec<u8>, found: State) -> Self {
-        Self { since: at, versions: vec![expected], place: (handle, at), found, has_moved: false }
+        Self { since: at, versions: vec![expected], place: (handle, at), found, has_moved: false, was_written: false }
     }
 
     /// What the upstream holds now.
@@ -62,7 +64,7 @@ impl Suspect {
 
     /// Whether the upstream has changed it, and the downstream has not.
     pub(super) fn is_left_behind(&self) -> bool {
-        self.versions.len() > 1 && !self.has_moved
+        (self.was_written || self.versions.len() > 1) && !self.has_moved
     }
 
     /// How the sides differ, and in how many rows.

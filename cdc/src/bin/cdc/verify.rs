@@ -38,7 +38,7 @@ pub(crate) struct Args {
     /// How long to wait for a downstream that keeps catching up.
     #[arg(long, default_value = "2m", value_parser = parse_duration, value_name = "DURATION")]
     max_wait: Duration,
-    /// The most rows that one statement reads from a table with a key.
+    /// The most rows that one statement reads from a table that is cut into key ranges.
     #[arg(long, default_value_t = 50_000, value_parser = clap::value_parser!(u32).range(1..), value_name = "N")]
     range_rows: u32,
     /// Where keys are sorted that do not fit in memory [default: the system's temporary directory]

@@ -27,7 +27,7 @@ struct Shape {
     differs: bool,
 }
 
-const SHAPES: [Shape; 4] = [
+const SHAPES: [Shape; 5] = [
     Shape { name: "integer key", columns: "k INT PRIMARY KEY", values: "n", rows: 100_000, differs: false },
     Shape {
         name: "text key",
@@ -36,6 +36,7 @@ const SHAPES: [Shape; 4] = [
         rows: 200_000,
         differs: false,
     },
+    Shape { name: "no key", columns: "k VARCHAR(20)", values: "LPAD(n, 20, 'k')", rows: 200_000, differs: false },
     Shape {
         name: "keys of 400 bytes, every row differs",
         columns: "k VARCHAR(400) PRIMARY KEY",
@@ -57,6 +58,7 @@ pub(super) async fn stays_bounded(stage: Stage<'_>) -> Result<()> {
     let mut rig = Rig::start(stage, &mut replica).await?;
     // The downstream is filled by the same statements, which is faster.
     rig.pipeline.cdc.stop().await?;
+    rig.pipeline.cdc.configure("force-replicate = true")?;
     for shape in &SHAPES {
         let create = format!("CREATE DATABASE d; CREATE TABLE d.t ({}, v INT)", shape.columns);
         tokio::try_join!(rig.source(&create), rig.downstream(&create))?;
