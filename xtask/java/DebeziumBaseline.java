@@ -128,7 +128,8 @@ final class DebeziumBaseline implements DebeziumEngine.ChangeConsumer<ChangeEven
                 // What Tiderace does not send either.
                 "include.schema.changes", "false",
                 "tombstones.on.delete", "false",
-                "extended.headers.enabled", "false"));
+                "extended.headers.enabled", "false",
+                "statistics.metrics.enabled", "false"));
         settings.putAll(Map.of(
                 "max.batch.size", "4096",
                 "max.queue.size", "16384",

@@ -52,11 +52,12 @@ pub(super) async fn run(bench: &Bench) -> Result<Value> {
         cdc.push(run);
         bare.push(rig.bare_producer(&topic).await.context("the bare producer")?);
     }
-    let [debezium, cdc, bare] = [debezium, cdc, bare].map(Series::summary);
+    let [warm_up, debezium, cdc, bare] = [warm_up, debezium, cdc, bare].map(Series::summary);
     Ok(json!({
         "ratio": ratio(&cdc, &debezium, "rows_per_cpu_second"),
         "bare_producer_share": ratio(&cdc, &bare, "rows_per_cpu_second"),
         "transactions": backlog.transactions,
+        "baseline_warm_up": warm_up,
         "baseline": debezium,
         "cdc": cdc,
         "bare_producer": bare,
