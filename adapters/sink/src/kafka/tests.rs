@@ -184,3 +184,11 @@ async fn observer_is_told_the_bytes_that_a_consumer_gets() {
     }
     assert_eq!(term.written.load(Ordering::Relaxed), term.values().concat().len());
 }
+
+#[tokio::test]
+async fn routed_table_has_its_new_name_in_messages_and_the_topic_of_its_old_one() {
+    let (term, table) = (Term::new().await, Arc::new(table(5, &["a int"]).routed(TableName::new("x", "y"))));
+    term.guest.write_rows(&[write(&table, &["7 +1"])]).await.unwrap();
+    let row: Json = serde_json::from_str(term.values().last().unwrap()).unwrap();
+    assert_eq!([&row["database"], &row["table"]], ["x", "y"]);
+}

@@ -15,8 +15,9 @@ use super::cluster::Address;
 use super::producer::Receipt;
 use super::record::Record;
 
-/// A queue that rests for less has only waited for the next call's rows. After more, its last batch says nothing.
-const SHORT_REST: Duration = Duration::from_millis(100);
+/// How long a batch's size counts for the next, if the queue has rested since. So all partitions together reserve little
+/// more than was sent in this time.
+const SIZE_MEMORY: Duration = Duration::from_millis(100);
 
 pub(in crate::kafka) struct Queue {
     pub(super) topic: Arc<str>,
@@ -114,7 +115,7 @@ impl Queue {
 impl State {
     fn expected_bytes(&self) -> usize {
         let (bytes, taken) = self.last_taken;
-        if self.resting.is_none() || taken.elapsed() < SHORT_REST { bytes } else { 0 }
+        if self.resting.is_none() || taken.elapsed() < SIZE_MEMORY { bytes } else { 0 }
     }
 }
 
@@ -147,5 +148,21 @@ impl Turn {
     /// The batch has to be sent again, once the leader has been looked up.
     pub(super) fn lose_leader(&mut self) {
         (self.route.leader, self.failures) = (None, self.failures.saturating_add(1));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn size_of_a_batch_outlasts_only_a_short_rest() {
+        let queue = Queue::new("t".into(), 0, None, None, 1 << 20);
+        let record = Record { key: b"k", value: &[7; 5000], ending: None };
+        let turn = queue.push(record, &Receipt::new(None)).unwrap().take().unwrap();
+        assert!(turn.finish().take().is_none());
+        assert!(queue.state.lock().expected_bytes() > record.value.len());
+        tokio::time::advance(SIZE_MEMORY).await;
+        assert_eq!(queue.state.lock().expected_bytes(), 0);
     }
 }

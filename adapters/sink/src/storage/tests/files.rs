@@ -54,6 +54,13 @@ async fn number_starts_again_in_each_date_and_the_date_never_goes_back() {
 }
 
 #[tokio::test]
+async fn routed_table_has_its_new_name_in_paths_and_rows() {
+    let (store, table) = (Store::default(), Arc::new(table(1, "t", 5).build().routed(TableName::new("x", "y"))));
+    sink(&store, json!({ "csv": { "quote": "" } })).write_rows(&[write(&table, &["7 +1|a"])]).await.unwrap();
+    assert_eq!(data(&store), ["x/y/5/CDC000001.csv: I,y,x,1,a"]);
+}
+
+#[tokio::test]
 async fn partitions_have_their_own_directories_or_share_one() {
     let table = table(1, "t", 5).partitions(&[11, 12]).build();
     for (settings, expected) in [
