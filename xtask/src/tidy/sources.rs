@@ -25,8 +25,8 @@ pub(super) async fn load(root: &Path) -> Result<Vec<File>> {
     let mut git = Command::new("git");
     let paths = workspace::output(git.args(["ls-files", "-z"]).current_dir(root)).await?;
     let mut files = Vec::new();
-    // What a link leads to is listed too.
-    for path in paths.split_terminator('\0').filter(|path| !root.join(path).is_symlink()) {
+    // A link to a folder, whose files are listed too.
+    for path in paths.split_terminator('\0').filter(|path| !root.join(path).is_dir()) {
         let bytes = match fs::read(root.join(path)) {
             // Deleted, and not yet staged.
             Err(error) if error.kind() == ErrorKind::NotFound => continue,
