@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import hmac
+import os
 import urllib.error
 import urllib.request
 from abc import ABC, abstractmethod
@@ -49,7 +50,8 @@ class Directory(Store):
         Path(self.place.bucket).mkdir(exist_ok=True)
 
     def keys(self, prefix: str) -> Iterator[str]:
-        files = (path for path in Path(self.place.bucket, prefix).rglob("*") if path.is_file())
+        # Unlike `rglob`, this passes over a folder that expires meanwhile.
+        files = (Path(folder, name) for folder, _, names in os.walk(Path(self.place.bucket, prefix)) for name in names)
         return (str(path.relative_to(self.place.bucket)) for path in files)
 
     def get(self, key: str) -> bytes | None:
