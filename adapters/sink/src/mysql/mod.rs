@@ -28,7 +28,7 @@ pub use self::dml::mysql_requests;
 use self::failure::{Failure, coded, retry};
 use self::fence::Fence;
 use self::ledger::Ledger;
-use self::server::Server;
+use self::server::{Access, Server};
 use self::session::Pool;
 use crate::SinkContext;
 use crate::blackhole::Blackhole;
@@ -69,7 +69,7 @@ async fn open(config: &MysqlConfig, context: SinkContext) -> Result<Arc<dyn Sink
     let refused = |what: &str, error: Error| {
         coded("ErrMySQLConnectionError", error.context(format_args!("cannot {what} {address}")))
     };
-    let server = Server::probe(config, &context).await;
+    let server = Server::probe(config, &context, Access::Write).await;
     let mut server = server.map_err(|failure| refused("connect to the downstream", failure.into_error()))?;
     tracing::info!(address, tidb = server.tidb.is_some(), "connected to the downstream");
     if server.is_upstream {

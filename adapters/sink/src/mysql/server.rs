@@ -36,9 +36,16 @@ pub(super) struct Server {
     pub(super) fence: Option<Arc<Fence>>,
 }
 
+/// What a server's sessions are for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Read,
+    Write,
+}
+
 impl Server {
     /// Logs in, in a single attempt, and asks the server about itself.
-    pub(super) async fn probe(config: &MysqlConfig, context: &SinkContext) -> Attempt<Self> {
+    pub(super) async fn probe(config: &MysqlConfig, context: &SinkContext, access: Access) -> Attempt<Self> {
         let opts = OptsBuilder::default()
             .ip_or_hostname(config.host.trim_matches(['[', ']']))
             .tcp_port(config.port)
@@ -71,12 +78,21 @@ impl Server {
             }
             (session, _) => session?,
         };
-        within(config.timeouts.connect, server.inspect(&mut session, config, context)).await?;
+        within(config.timeouts.connect, server.inspect(&mut session, config, context, access)).await?;
+        if access == Access::Read {
+            server.only_read();
+        }
         session.close().await;
         Ok(server)
     }
 
-    async fn inspect(&mut self, session: &mut Session, config: &MysqlConfig, context: &SinkContext) -> Attempt<()> {
+    async fn inspect(
+        &mut self,
+        session: &mut Session,
+        config: &MysqlConfig,
+        context: &SinkContext,
+        access: Access,
+    ) -> Attempt<()> {
         self.tidb = match session.value("SELECT tidb_version()").await {
             Ok(version) => Some(release(&version.unwrap_or_default())),
             Err(failure) if failure.is_transient() => return Err(failure),
@@ -88,9 +104,13 @@ impl Server {
         let max_packet = session.value("SELECT @@max_allowed_packet").await?;
         self.max_packet = max_packet.and_then(|bytes| bytes.parse().ok()).unwrap_or(4 << 20);
 
-        let optional = [
+        let for_reading = [
             ("transaction_isolation", "'READ-COMMITTED'"),
             ("tx_isolation", "'READ-COMMITTED'"),
+            ("tidb_enable_external_ts_read", "'OFF'"),
+        ];
+        // Some take privileges that a reader need not have.
+        let for_writing = [
             // Otherwise the server would add defaults and keys that the upstream's tables lack.
             ("explicit_defaults_for_timestamp", "1"),
             ("sql_generate_invisible_primary_key", "0"),
@@ -99,11 +119,11 @@ impl Server {
             ("allow_auto_random_explicit_insert", "1"),
             ("tidb_txn_mode", &format!("'{}'", config.txn_mode)),
             ("tidb_placement_mode", "'ignore'"),
-            ("tidb_enable_external_ts_read", "'OFF'"),
             // Marks our writes, so that a changefeed in BDR mode does not send them back. 0 is no mark.
             ("tidb_cdc_write_source", &context.source_id.max(1).to_string()),
         ];
-        for (name, value) in optional {
+        for (name, value) in for_reading.into_iter().chain(for_writing.into_iter().filter(|_| access == Access::Write))
+        {
             match session.run(format!("SET {name}={value}")).await {
                 Ok(()) => self.setup.push_str(&format!(", {name}={value}")),
                 Err(failure) if failure.is_transient() => return Err(failure),
@@ -116,7 +136,7 @@ impl Server {
     }
 
     /// Has MySQL refuse any write of the sessions that are opened from now on. TiDB has no such setting.
-    pub(super) fn only_read(&mut self) {
+    fn only_read(&mut self) {
         if self.tidb.is_none() {
             // A long result is fetched at the pace at which it is sorted.
             self.setup.push_str(", transaction_read_only=1, net_write_timeout=3600");

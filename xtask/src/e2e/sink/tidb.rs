@@ -30,8 +30,8 @@ pub(super) async fn session_and_syncpoint(_: &mut Rig<'_>) -> Result<()> {
     sink.write_rows(&changes(&table(&["a int"]).primary_key(&["a"]).build(), &[">1"])?).await?;
     let count = |text| tidb.requests.count(text);
     same((count("BEGIN;INSERT"), count("BEGIN;REPLACE")), (2, 1))?;
-    let variables = ", tidb_txn_mode='pessimistic', tidb_enable_external_ts_read='OFF', tidb_cdc_write_source=1";
-    same(count(variables), count("SET NAMES") - 1)?;
+    let variables = [", tidb_enable_external_ts_read='OFF'", ", tidb_txn_mode='pessimistic', tidb_cdc_write_source=1"];
+    same(variables.map(count), [count("SET NAMES") - 1; 2])?;
     sink.write_syncpoint(Ts(7)).await?;
     same((count("SET GLOBAL tidb_external_ts=4242"), count("'7','4242')")), (1, 1))
 }

@@ -122,7 +122,8 @@ impl<'a> Rig<'a> {
 
     /// Expects it to find nothing, in so many rows.
     pub(super) async fn expect_equal(&self, flags: &[&str], rows: usize) -> Result<()> {
-        self.verify(flags).await?.expect(0, &[""; 0])?.sums_up(&format!("equal: compared {rows} row")).map(drop)
+        let ended = self.verify(flags).await?.never_logs("cannot set a session variable")?;
+        ended.expect(0, &[""; 0])?.sums_up(&format!("equal: compared {rows} row")).map(drop)
     }
 
     /// Applies the repairs of `ended`. Both MySQL's own comparison and a second run then have to find nothing.

@@ -25,7 +25,7 @@ pub use self::repair::repair_preamble;
 pub use self::table::Target;
 use super::config::MysqlConfig;
 use super::failure::{Attempt, Failure, retry};
-use super::server::Server;
+use super::server::{Access, Server};
 use super::session::Pool;
 use crate::SinkContext;
 
@@ -62,11 +62,10 @@ impl Downstream {
         let address = config.address();
         let refused =
             |failure: Failure| failure.into_error().context(format_args!("cannot connect to the downstream {address}"));
-        let mut server = Server::probe(config, context).await.map_err(refused)?;
+        let server = Server::probe(config, context, Access::Read).await.map_err(refused)?;
         if server.is_upstream {
             return Err(Error::invalid(format_args!("the downstream {address} is the upstream cluster itself")));
         }
-        server.only_read();
         Ok(Self { is_tidb: server.tidb.is_some(), sessions: Pool::new(Arc::new(server), 1), range_rows: usize::MAX })
     }
 
