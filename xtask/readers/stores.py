@@ -55,8 +55,10 @@ class Directory(Store):
         return (str(path.relative_to(self.place.bucket)) for path in files)
 
     def get(self, key: str) -> bytes | None:
-        path = Path(self.place.bucket, key)
-        return path.read_bytes() if path.exists() else None
+        try:
+            return Path(self.place.bucket, key).read_bytes()
+        except FileNotFoundError:
+            return None
 
     def put(self, key: str, content: bytes) -> None:
         path = Path(self.place.bucket, key)
