@@ -8,6 +8,7 @@ mod feed;
 mod judge;
 mod model;
 mod node;
+mod runtime;
 mod scale;
 mod streams;
 mod terms;
@@ -16,21 +17,27 @@ mod tests;
 mod totals;
 mod world;
 
+use std::collections::BTreeSet;
 use std::num::NonZero;
-use std::panic::catch_unwind;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 use self::chaos::{Outcome, Violation};
+use self::runtime::{Ended, run_alone};
 use self::totals::Totals;
 use crate::report::Report;
 
 /// In a run of this many seeds, everything that is counted has to happen.
 const MANY_SEEDS: u64 = 1000;
+/// A seed that never yields stops virtual time, so only the real clock can end it.
+const HUNG_AFTER: Duration = Duration::from_secs(300);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -53,25 +60,29 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: &Args, report: &mut Report) -> Result<()> {
     let Args { seeds: Some(seeds), from, trace, threads, .. } = *args else {
-        scale::run(report);
-        return Ok(());
+        return scale::run(report).await;
     };
     ensure!(from.checked_add(seeds).is_some(), "the seeds run past the largest one");
     let (sender, mut outcomes) = mpsc::channel(256);
-    let taken = Arc::new(AtomicU64::new(0));
+    let (taken, running) = (Arc::new(AtomicU64::new(0)), Arc::new(Mutex::new(BTreeSet::new())));
     for _ in 0..threads.or(thread::available_parallelism().ok()).map_or(1, NonZero::get) {
-        let (sender, taken) = (sender.clone(), taken.clone());
+        let (sender, taken, running) = (sender.clone(), taken.clone(), running.clone());
         let work = move || {
             let offsets = std::iter::repeat_with(|| taken.fetch_add(1, Ordering::Relaxed));
             let mut mine = offsets.take_while(|offset| *offset < seeds).map(|offset| from + offset);
-            mine.try_for_each(|seed| sender.blocking_send((seed, run_seed(seed, trace))).ok())
+            mine.try_for_each(|seed| {
+                running.lock().insert(seed);
+                sender.blocking_send((seed, run_seed(seed, trace))).ok()
+            })
         };
         thread::Builder::new().spawn(work).context("cannot start a thread")?;
     }
     drop(sender);
 
     let mut totals = Totals::default();
-    while let Some((seed, outcome)) = outcomes.recv().await {
+    let hung = || format!("the seeds {:?} have not ended in {HUNG_AFTER:?}", running.lock());
+    while let Some((seed, outcome)) = timeout(HUNG_AFTER, outcomes.recv()).await.ok().with_context(hung)? {
+        running.lock().remove(&seed);
         outcome.trace.iter().for_each(|line| println!("{line}"));
         totals.add(&outcome.totals);
         match outcome.violation {
@@ -88,16 +99,17 @@ pub(crate) async fn run(args: &Args, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// Each seed has a runtime of its own, so nothing of one reaches the next.
 fn run_seed(seed: u64, traced: bool) -> Outcome {
-    let outcome = catch_unwind(|| {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?;
-        anyhow::Ok(runtime.block_on(world::simulate(seed, traced))?)
+    outcome_of(world::simulate(seed, traced))
+}
+
+fn outcome_of(run: impl Future<Output = tiderace_common::Result<Outcome>>) -> Outcome {
+    let Ended { output, panic } = run_alone(run);
+    let mut outcome = output.map_err(anyhow::Error::from).and_then(|ran| Ok(ran?)).unwrap_or_else(|error| {
+        let detail = format!("the run cannot start: {error}");
+        Outcome { violation: Some(Violation { check: "failure", detail }), ..Outcome::default() }
     });
-    let detail = match outcome {
-        Ok(Ok(outcome)) => return outcome,
-        Ok(Err(error)) => format!("the run cannot start: {error}"),
-        Err(_) => "the run panicked".to_owned(),
-    };
-    Outcome { violation: Some(Violation { check: "failure", detail }), ..Outcome::default() }
+    // Any other violation may only be its consequence.
+    outcome.violation = panic.map(|detail| Violation { check: "panic", detail }).or(outcome.violation);
+    outcome
 }

@@ -1,8 +1,9 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::process::Command;
 
-use super::run_seed;
+use super::chaos::Outcome;
 use super::totals::Totals;
+use super::{outcome_of, run_seed};
 
 const SEEDS: u64 = 40;
 /// Set for the process that only prints its digests.
@@ -37,6 +38,23 @@ fn seeds_pass_and_tracing_changes_nothing() {
         assert_eq!(plain.violation, None, "seed {seed}");
         assert_eq!(plain.totals, traced.totals, "seed {seed}");
     }
+}
+
+#[test]
+fn panic_in_any_task_fails_its_own_run_and_no_other() {
+    let in_a_task = outcome_of(async {
+        for nth in ["first", "second"] {
+            _ = tokio::spawn(async move { panic!("planted {nth}") }).await;
+        }
+        Ok(Outcome { trace: vec!["went on".into()], ..Outcome::default() })
+    });
+    assert_eq!(in_a_task.trace, ["went on"]);
+    for outcome in [in_a_task, outcome_of(async { panic!("planted first") })] {
+        let violation = outcome.violation.unwrap();
+        assert_eq!(violation.check, "panic");
+        assert!(violation.detail.contains(file!()) && violation.detail.ends_with("planted first"), "{violation}");
+    }
+    assert_eq!(outcome_of(async { Ok(Outcome::default()) }).violation, None);
 }
 
 #[test]

@@ -16,6 +16,14 @@ use crate::sim::world::World;
 
 /// Once the faults have ended, a checkpoint that stands still for this long must not read as normal.
 const LONGEST_SILENCE: Duration = Duration::from_secs(40);
+/// What the errors say that fence a term: the maintainer's, and those of the models of etcd and the sink.
+const INTERRUPTIONS: [&str; 5] = [
+    " was lost",
+    "this node's lease has run out",
+    "this node's seat has been taken from it",
+    "the lease has ended",
+    "a later term has opened the sink",
+];
 
 pub(super) struct Observer {
     world: Arc<World>,
@@ -81,7 +89,7 @@ impl Observer {
         match info["state"].as_str() {
             Some("warning") if info["error"]["code"] == "CDC:ErrChangefeedStuck" => saw(Seen::StuckWarning),
             // Several terms in a row have lost a node.
-            Some("warning") if ["was lost", "lease", "a later term", "seat"].iter().any(|it| cause.contains(it)) => {}
+            Some("warning") if INTERRUPTIONS.iter().any(|it| cause.contains(it)) => {}
             Some("warning") => {
                 saw(Seen::RetryWarning);
                 feed.check_failure(state, true, cause)?;

@@ -7,15 +7,18 @@ mod node;
 use std::fmt::{self, Display};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tiderace_common::{PdClient, Ts};
 use tiderace_maintainer::unstable::{ChangefeedInfo, Directory};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
 use self::meters::Site;
 use self::node::Node;
+use super::runtime::{Ended, run_alone};
 use crate::report::Report;
 
 const SIZES: [Size; 6] = [
@@ -51,21 +54,24 @@ struct Figures {
     join: Duration,
 }
 
-pub(super) fn run(report: &mut Report) {
+pub(super) async fn run(report: &mut Report) -> Result<()> {
     for size in SIZES {
-        match measure_alone(size) {
+        // Not a blocking task, which the process would wait for after a signal.
+        let (sender, measured) = oneshot::channel();
+        thread::Builder::new().spawn(move || _ = sender.send(measure_alone(size))).context("cannot start a thread")?;
+        match measured.await? {
             Ok(figures) => report.pass(format_args!("{size}\n{figures}")),
             Err(error) => report.fail(size, error),
         }
     }
+    Ok(())
 }
 
-/// On a thread of its own, since it needs a runtime of its own.
 fn measure_alone(size: Size) -> Result<Figures> {
-    let work = move || {
-        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?.block_on(measure(size))
-    };
-    std::thread::spawn(work).join().ok().context("the run panicked")?
+    match run_alone(measure(size)) {
+        Ended { panic: Some(panic), .. } => bail!("{panic}"),
+        Ended { output, .. } => output?,
+    }
 }
 
 async fn measure(size: Size) -> Result<Figures> {
