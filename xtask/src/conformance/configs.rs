@@ -1,21 +1,16 @@
 //! Changefeed files: each is read, and comes back unchanged from the API's form, from etcd's and from TOML.
 
-use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use tiderace::{ChangefeedConfig, ErrorKind};
 
+use super::files_in;
 use crate::report::Report;
 
 /// Checks every `.toml` file in `dir`.
 pub(super) fn run(dir: &Path, report: &mut Report) -> Result<()> {
-    let entries = fs::read_dir(dir).with_context(|| format!("cannot read {}", dir.display()))?;
-    let mut files = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    files.retain(|file| file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")));
-    files.sort();
-    ensure!(!files.is_empty(), "{} holds no .toml file", dir.display());
-    for file in files {
+    for file in files_in(dir, "toml")? {
         let name = file.file_name().unwrap_or_default().display();
         match ChangefeedConfig::load(&file) {
             Ok(config) => report.record(name, round_trip(&config)),
@@ -28,7 +23,7 @@ pub(super) fn run(dir: &Path, report: &mut Report) -> Result<()> {
 
 fn round_trip(config: &ChangefeedConfig) -> Result<()> {
     let mut shown = ChangefeedConfig::from_api(&config.masked().to_api()).context("the API's masked form")?;
-    shown.keep_secrets_of(config);
+    shown.keep_secrets_of(config, true)?;
     for (form, returned) in [
         ("the API's form", ChangefeedConfig::from_api(&config.to_api())),
         ("the API's masked form", Ok(shown)),
@@ -43,6 +38,8 @@ fn round_trip(config: &ChangefeedConfig) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]

@@ -63,15 +63,20 @@ struct Line {
     json: Json,
 }
 
-/// The lines of every `.jsonl` file in `dir`. One that is not JSON is reported as a failure.
-fn read_lines(dir: &Path, report: &mut Report) -> Result<Vec<Line>> {
+/// The files in `dir` that have this extension, by name. Fails if there is none.
+fn files_in(dir: &Path, extension: &str) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(dir).with_context(|| format!("cannot read {}", dir.display()))?;
     let mut files = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    files.retain(|file| file.extension().is_some_and(|extension| extension == "jsonl"));
+    files.retain(|file| file.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension)));
     files.sort();
-    ensure!(!files.is_empty(), "{} holds no .jsonl file", dir.display());
+    ensure!(!files.is_empty(), "{} holds no .{extension} file", dir.display());
+    Ok(files)
+}
+
+/// The lines of every `.jsonl` file in `dir`. One that is not JSON is reported as a failure.
+fn read_lines(dir: &Path, report: &mut Report) -> Result<Vec<Line>> {
     let mut lines = Vec::new();
-    for file in files {
+    for file in files_in(dir, "jsonl")? {
         let text = fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))?;
         let format = file.file_stem().unwrap_or_default().to_string_lossy();
         for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
@@ -93,6 +98,8 @@ pub(crate) fn vectors(dir: &Path, report: &mut Report) -> Result<()> {
     let fields = dir.join("../upstream/kvproto-fields.tsv");
     if fields.exists() {
         proto::check(&fs::read_to_string(fields)?, report)?;
+    } else {
+        report.skip("protocol files", format_args!("there is no {} to compare them with", fields.display()));
     }
     Ok(())
 }

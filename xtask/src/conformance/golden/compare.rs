@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 
 use super::case::{Case, Matching};
 use super::messages::COLUMN;
-use super::output::Output;
+use super::output::{Output, only};
 use super::upstream::words;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -76,8 +76,7 @@ impl Difference<'_> {
         let (name, expected) = (self.path.last()?.as_str(), self.expected?);
         match self.observed? {
             Json::Null => {
-                let column = if self.path == ["datum"] { COLUMN } else { name };
-                output.has_null_despite_default(column).then_some("a NULL stays NULL whatever the column's default")
+                self.is_null_despite_default(case, output)?.then_some("a NULL stays NULL whatever the column's default")
             }
             Json::String(text) if case.kind == "ddl" && matches!(name, "sql" | "q" | "ddl") && expected.is_string() => {
                 let typed = case.statements().next_back()?;
@@ -87,19 +86,40 @@ impl Difference<'_> {
             _ => None,
         }
     }
+
+    /// Whether its column has a default and is NULL, in its image of the message's row. `None` if it is in no image.
+    fn is_null_despite_default(&self, case: &Case, output: &Output) -> Option<bool> {
+        let rows = output.change(case).ok()?;
+        let (change, path) = (only(&rows).ok()?, self.path.iter().map(String::as_str).collect::<Vec<_>>());
+        let (image, name) = match path[..] {
+            ["datum"] => (change.after(), COLUMN),
+            [.., "before" | "old", name] | [.., "old", "0", name] => (change.before(), name),
+            [.., "after" | "data", name] => (change.after(), name),
+            // canal-json has a deleted row there too.
+            [.., "data", "0", name] => (change.after().or(change.before()), name),
+            _ => return None,
+        };
+        let row = image?;
+        let (column, value) =
+            row.layout().columns().iter().zip(row.iter()).find(|(column, _)| column.name() == name)?;
+        Some(column.default().is_some() && value.is_null())
+    }
 }
 
 /// Whether `text` has the tokens of `typed` in their order, whatever their case and quoting, and no others but those of
-/// `expected`.
+/// `expected`. It may lack `IF EXISTS` only if `expected` does.
 fn is_respelling(text: &str, typed: &str, expected: &str) -> bool {
     let spellings = |statement| -> Vec<_> {
         let tokens = words(statement).into_iter();
         tokens.map(|token| token.identifier().map_or(token.text.to_owned(), |name| name.to_lowercase())).collect()
     };
     let mut said = spellings(text).into_iter();
-    let is_optional = |word: &str| matches!(word, "if" | "exists" | ";");
+    let is_guard = |word: &str| matches!(word, "if" | "exists");
+    let guards = |statement| spellings(statement).iter().filter(|word| is_guard(word)).count();
+    let is_optional = |word: &str| is_guard(word) || word == ";";
     let known = [spellings(typed), spellings(expected)].concat();
-    spellings(text).iter().all(|word| known.contains(word) || word == ";")
+    guards(text) >= guards(expected)
+        && spellings(text).iter().all(|word| known.contains(word) || word == ";")
         && spellings(typed).into_iter().all(|word| is_optional(&word) || said.any(|other| other == word))
 }
 
@@ -123,16 +143,19 @@ mod tests {
 
     use super::*;
 
-    /// The case's only row is NULL in `c`, which has a default, and in `d`, which has none.
+    /// The case's last change makes `c` NULL, which has a default, and `d`, which has none. An earlier row is all NULL.
     fn verdict(matching: &str, expected: &Json, observed: Json) -> Result<Verdict> {
         let case = json!({
             "kind": "ddl", "ddl": ["drop table if exists d.t"], "match": matching, "ignore": ["value.ts"],
             "expect": {"value": expected},
         });
-        let table = TableBuilder::new(1, "d", "t").columns(&["c int default '1'", "d int"]).build();
+        let table =
+            TableBuilder::new(1, "d", "t").columns(&["c int default '1'", "d int", "e int default '1'"]).build();
         let mut rows = RowBatch::new(table.clone(), table.id());
-        rows.push_values(Ts(2), Ts(1), b"", None, Some(&[Value::Null; 2])).unwrap();
-        let output = Output { rows: vec![Arc::new(rows)], ..Output::default() };
+        let (null, one) = (Value::Null, Value::Int(1));
+        rows.push_values(Ts(2), Ts(1), b"", None, Some(&[null; 3])).unwrap();
+        rows.push_values(Ts(4), Ts(3), b"", Some(&[one; 3]), Some(&[null, null, one])).unwrap();
+        let output = Output { rows: vec![Arc::new(rows)], before_last: Ts(2), ..Output::default() };
         judge(&serde_json::from_value(case).unwrap(), json!({"key": 1, "value": observed}), &output)
     }
 
@@ -151,8 +174,9 @@ mod tests {
 
     #[test]
     fn skip_needs_a_deliberate_difference_and_no_other() {
-        let expected = json!({"sql": "DROP TABLE d.t", "c": 1, "d": 1});
-        let judged = |sql: &str, c: Json, d: Json| verdict("json", &expected, json!({"sql": sql, "c": c, "d": d}));
+        let message = |sql: &str, c: Json, d: Json| json!({"sql": sql, "after": {"c": c, "d": d}});
+        let expected = message("DROP TABLE d.t", json!(1), json!(1));
+        let judged = |sql, c, d| verdict("json", &expected, message(sql, c, d));
         let is_skipped = |verdict| matches!(verdict, Ok(Verdict::Deliberate(_)));
         assert!(is_skipped(judged("DROP TABLE `d`.`t`", json!(1), json!(1))));
         assert!(is_skipped(judged("DROP TABLE d.t", Json::Null, json!(1))));
@@ -160,5 +184,28 @@ mod tests {
         assert!(judged("DROP TABLE `d`.`other`", json!(1), json!(1)).is_err());
         assert!(judged("DROP TABLE `d`.`t`", json!(2), json!(1)).is_err());
         assert!(judged("DROP TABLE d.t", json!(1), Json::Null).is_err());
+    }
+
+    #[test]
+    fn if_exists_stays_where_ticdc_has_it() {
+        let judged = |sql: &str| verdict("json", &json!({"sql": "DROP TABLE IF EXISTS d.t"}), json!({"sql": sql}));
+        assert!(judged("drop table if exists `d`.`t`").is_ok());
+        assert!(judged("drop table `d`.`t`").is_err());
+    }
+
+    #[test]
+    fn null_is_excused_only_in_the_row_and_the_image_that_have_it() {
+        let is_excused = |image: &str, column: &str, is_listed: bool| {
+            let message = |value: Json| {
+                let row = json!({column: value});
+                json!({image: if is_listed { json!([row]) } else { row }})
+            };
+            verdict("json", &message(json!(1)), message(Json::Null)).is_ok()
+        };
+        for (new, old, is_listed) in [("after", "before", false), ("data", "old", false), ("data", "old", true)] {
+            assert!(is_excused(new, "c", is_listed));
+            assert!(!is_excused(old, "c", is_listed) && !is_excused(new, "e", is_listed));
+        }
+        assert!(!is_excused("sqlType", "c", false));
     }
 }

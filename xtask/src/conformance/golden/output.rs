@@ -63,16 +63,6 @@ impl Output {
         rows.push_values(commit_ts, start_ts, change.key(), before.as_deref(), after.as_deref())?;
         Ok(rows)
     }
-
-    /// Whether some row holds NULL in a column called `name` that has a default.
-    pub(super) fn has_null_despite_default(&self, name: &str) -> bool {
-        let changes = self.rows.iter().flat_map(|batch| batch.iter());
-        let mut images = changes.flat_map(|change| [change.before(), change.after()]).flatten();
-        images.any(|row| {
-            let mut columns = row.layout().columns().iter().zip(row.iter());
-            columns.any(|(column, value)| column.name() == name && column.default().is_some() && value.is_null())
-        })
-    }
 }
 
 /// The only change of a batch.
