@@ -1,4 +1,4 @@
-"""Fetches a storage sink's files in the order in which a consumer finds them. It takes requests as serve.py does."""
+"""Fetches a storage sink's files in the order in which a consumer finds them."""
 
 import base64
 import json
@@ -6,8 +6,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from calls import serve
 from events import Mismatch, require
-from serve import serve
 from stores import Place, Store, connect
 
 SCHEMA_FILE = re.compile(r"/meta/schema_(\d+)_\d{10}\.json$")

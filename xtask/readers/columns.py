@@ -90,6 +90,12 @@ class Column:
             return self.members[number - 1] if number else ""
         return ",".join(name for bit, name in enumerate(self.members) if number >> bit & 1)
 
+    def through_names(self, value: Value) -> Value:
+        """What is left of a value if ENUM and SET are sent as names: an empty name reads as no member."""
+        if self.type in ("enum", "set") and isinstance(value, int):
+            return self.number_of(self.names_of(value))
+        return value
+
     def expression(self) -> str:
         """Selects the column without rounding."""
         name = quote(self.name)

@@ -4,16 +4,13 @@ import functools
 import io
 import json
 import re
-import urllib.request
 from typing import Any
 
 import avro.io
 import avro.schema
 
 from events import require
-
-# The registry is on loopback.
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+from loopback import DIRECT
 
 
 @functools.cache

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import pymysql
+
 from comparison import differences
 from database import Contents, Database
 from decoding import Protocol
@@ -11,6 +13,7 @@ from ordering import Arrival
 from rebuild import KEYS_KEEP_PARTITION, Rebuild, Source
 
 TABLE = "`planted`.`pairs`"
+ER_NO_SUCH_TABLE = 1146
 
 
 def check(protocol: Protocol, target: Database, source: Source, arrivals: list[Arrival]) -> int:
@@ -21,13 +24,22 @@ def check(protocol: Protocol, target: Database, source: Source, arrivals: list[A
     for fault, contents in sources:
         require(any(differences(protocol, contents, rebuilt)), f"unnoticed: {fault}")
     for fault, faulty in outputs:
-        try:
-            renumbered = (replace(arrival, position=position) for position, arrival in enumerate(faulty))
-            Rebuild(protocol, target, source).run(renumbered)
-        except Mismatch:
-            continue
-        raise Mismatch(f"unnoticed: {fault}")
+        require(is_refused(Rebuild(protocol, target, source), faulty), f"unnoticed: {fault}")
     return len(sources) + len(outputs)
+
+
+def is_refused(rebuild: Rebuild, arrivals: list[Arrival]) -> bool:
+    """A crash of the judge is no refusal."""
+    try:
+        rebuild.run(replace(arrival, position=position) for position, arrival in enumerate(arrivals))
+    except Mismatch:
+        return True
+    except pymysql.ProgrammingError as error:
+        # The DDL that a snapshot loses is a CREATE TABLE.
+        if error.args[0] != ER_NO_SUCH_TABLE:
+            raise
+        return True
+    return False
 
 
 def other_sources(contents: Contents) -> Iterator[tuple[str, Contents]]:

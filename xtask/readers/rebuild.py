@@ -8,7 +8,7 @@ from itertools import groupby
 from comparison import Fingerprint, covered_rows, differences, fingerprint, row_difference
 from database import Contents, Database, Row, Table
 from decoding import Protocol
-from events import Change, Ddl, Mismatch, require
+from events import Change, Ddl, require
 from ordering import Arrival, in_commit_order
 
 # An option of every protocol: all changes of a row go to one partition.
@@ -102,8 +102,8 @@ class Rebuild:
                 try:
                     step(arrival)
                 except Exception as error:
-                    reason = error if isinstance(error, Mismatch) else repr(error)
-                    raise Mismatch(f"{reason}\nwhile applying {arrival!r:.2000}") from error
+                    error.add_note(f"while applying {arrival!r:.2000}")
+                    raise
 
     def _remove(self, arrival: Arrival) -> None:
         change = arrival.event

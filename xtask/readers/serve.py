@@ -1,21 +1,15 @@
-"""Reads what a sink wrote as a consumer would, with none of the product's code, and rebuilds the tables in MySQL.
-
-Each line on stdin is a JSON array: the name of a method of `Session`, and an object with its arguments. Each gets
-one line on stdout, `{"Ok": result}` or `{"Err": text}`.
-"""
+"""Reads what a sink wrote as a consumer would, with none of the product's code, and rebuilds the tables in MySQL."""
 
 import base64
 import importlib
-import json
-import sys
-import traceback
 from dataclasses import dataclass, field
 from zoneinfo import ZoneInfo
 
 import planted
+from calls import serve
 from database import Database
 from decoding import Protocol
-from events import Mismatch, Record, Watermark
+from events import Record, Watermark
 from ordering import Arrival, Watermarks
 from rebuild import Rebuild, Source
 
@@ -94,18 +88,6 @@ class Session:
     def plant(self, feed: str) -> int:
         output = self._feeds[feed]
         return planted.check(output.protocol, self._target, self._source, output.arrivals)
-
-
-def serve(session: object) -> None:
-    for line in sys.stdin:
-        method, arguments = json.loads(line)
-        try:
-            answer = {"Ok": getattr(session, method)(**arguments)}
-        except Mismatch as mismatch:
-            answer = {"Err": "\n".join([str(mismatch), *getattr(mismatch, "__notes__", [])])}
-        except Exception:
-            answer = {"Err": traceback.format_exc()}
-        print(json.dumps(answer), flush=True)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from pathlib import Path
 from urllib.parse import quote, urlencode, urlsplit
 from xml.etree import ElementTree
 
-NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+from loopback import DIRECT
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Gcs(Store):
         headers = self.headers(method, urlsplit(url).path, query, body) | {"Content-Type": "text/plain"}
         request = urllib.request.Request(f"{url}?{canonical(query)}".removesuffix("?"), body, headers, method=method)
         try:
-            with NO_PROXY.open(request, timeout=60) as response:
+            with DIRECT.open(request, timeout=60) as response:
                 return bytes(response.read())
         except urllib.error.HTTPError as error:
             if (method, bool(key), error.code) in (("GET", True, 404), ("PUT", False, 409)):

@@ -43,7 +43,4 @@ class Decoder(Files):
         return column.number_of(sent) if column.type in ("enum", "set") else column.parse(sent, self.zone)
 
     def lossy(self, column: Column, value: Value) -> Value:
-        """ENUM and SET are names, and an empty name reads as no member."""
-        if column.type in ("enum", "set") and isinstance(value, int):
-            return column.number_of(column.names_of(value))
-        return value
+        return column.through_names(value)

@@ -81,13 +81,11 @@ class Decoder(Protocol):
 
     def lossy(self, column: Column, value: Value) -> Value:
         match value:
-            case int() if column.type in ("enum", "set"):
-                return column.number_of(column.names_of(value))
             case Decimal() if self.has_doubles():
                 return Decimal(repr(float(value)))
             case str() if column.type in ("date", "datetime", "timestamp"):
                 return value if self.options.get("debezium-time-precision-mode") == "string" else dated(column, value)
-        return value
+        return column.through_names(value)
 
     def has_doubles(self) -> bool:
         return self.options.get("debezium-decimal-handling-mode", "double") == "double"

@@ -21,13 +21,25 @@ CHECKSUM = "_tidb_row_level_checksum"
 MOST_UNSUMMED = 12
 
 
+class ChecksumWatch:
+    """Any one row may lack a checksum, so a sink that drops them all would otherwise pass."""
+
+    def __init__(self) -> None:
+        self._has_seen_one = False
+        self._commits: set[int] = set()
+
+    def note(self, ts: int, has_checksum: bool) -> None:
+        self._has_seen_one |= has_checksum
+        self._commits.add(ts)
+        require(self._has_seen_one or len(self._commits) < MOST_UNSUMMED, "no row has a checksum")
+
+
 class Decoder(Protocol):
     def __init__(self, zone: tzinfo, options: Mapping[str, str]) -> None:
         super().__init__(zone, options)
         # A record has only sanitised names. By partition, namespace and name, the table that a DDL last called so.
         self._tables: dict[tuple[str, str, str], tuple[str, str]] = {}
-        self._has_checksum = False
-        self._commits: set[int] = set()
+        self._checksums = ChecksumWatch()
 
     def decode(self, record: Record) -> Iterator[Event]:
         mark, rest = (record.value or b"")[:1], (record.value or b"")[1:]
@@ -53,9 +65,7 @@ class Decoder(Protocol):
         if CHECKSUM in row:
             require(not row.pop("_tidb_corrupted"), "the row is marked as corrupted")
             del row["_tidb_checksum_version"]
-            self._has_checksum |= row[CHECKSUM] not in ("", "0")
-            self._commits.add(ts)
-            require(self._has_checksum or len(self._commits) < MOST_UNSUMMED, "no row has a checksum")
+            self._checksums.note(ts, row[CHECKSUM] not in ("", "0"))
         if "_ticdc_before" not in row:
             return Change(ts, *name, after=row, upsert=operation == "u")
         before = row.pop("_ticdc_before")
@@ -89,9 +99,7 @@ class Decoder(Protocol):
         return column.parse(f"{sent:f}" if isinstance(sent, Decimal) else str(sent), self.zone)
 
     def lossy(self, column: Column, value: Value) -> Value:
-        if isinstance(value, int) and column.type in ("enum", "set"):
-            return column.number_of(column.names_of(value))
-        return value
+        return column.through_names(value)
 
     def covers(self, table: Table) -> bool:
         return table.has_primary_key

@@ -8,22 +8,19 @@ from typing import Any
 from database import Row, Table
 from events import Change, Event, Record, require
 from protocols import simple, simple_avro
-from protocols.flat_avro import MOST_UNSUMMED, checksummed
+from protocols.flat_avro import ChecksumWatch, checksummed
 
 
 class Decoder(simple_avro.Decoder):
     def __init__(self, zone: tzinfo, options: Mapping[str, str]) -> None:
         super().__init__(zone, options)
-        self._has_checksum = False
-        self._commits: set[int] = set()
+        self._checksums = ChecksumWatch()
 
     def decode(self, record: Record) -> Iterator[Event]:
         for event in super().decode(record):
             if isinstance(event, Change) and event.after:
                 *_, checksum = event.after
-                self._has_checksum |= bool(checksum)
-                self._commits.add(event.ts)
-                require(self._has_checksum or len(self._commits) < MOST_UNSUMMED, "no new image has a checksum")
+                self._checksums.note(event.ts, bool(checksum))
             yield event
 
     def describes(self, shape: simple.Shape, actual: simple.Shape) -> bool:
