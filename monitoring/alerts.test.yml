@@ -82,6 +82,41 @@ tests:
               summary: far gets its changes 7m 0s late
               description: If the event store lags too, look at TiKV. If not, the changefeed waits for its sink or a DDL.
 
+  - name: snapshots
+    interval: 1m
+    input_series:
+      - { series: 'ticdc_owner_status{changefeed="copying", instance="a"}', values: 0x20 }
+      - { series: 'ticdc_owner_checkpoint_ts{changefeed="copying", instance="a"}', values: 5x20 }
+      - { series: 'ticdc_owner_checkpoint_ts_lag{changefeed="copying", instance="a"}', values: 0+60x20 }
+      - { series: 'ticdc_owner_resolved_ts_lag{changefeed="copying", instance="a"}', values: 0+60x20 }
+      - { series: 'tiderace_changefeed_copying{changefeed="copying", instance="b"}', values: 1x20 }
+      - { series: 'ticdc_owner_status{changefeed="blocked", instance="a"}', values: 0x20 }
+      - { series: 'ticdc_owner_checkpoint_ts{changefeed="blocked", instance="a"}', values: 5x20 }
+      - { series: 'ticdc_owner_checkpoint_ts_lag{changefeed="blocked", instance="a"}', values: 0+60x20 }
+      - { series: 'ticdc_owner_resolved_ts_lag{changefeed="blocked", instance="a"}', values: 0+60x20 }
+      - { series: 'tiderace_changefeed_copying{changefeed="blocked", instance="b"}', values: 1x13 stale }
+      - { series: 'ticdc_owner_status{changefeed="retried", instance="a"}', values: 6x20 }
+      - { series: 'ticdc_owner_checkpoint_ts{changefeed="retried", instance="a"}', values: 5x20 }
+      - { series: 'ticdc_owner_checkpoint_ts_lag{changefeed="retried", instance="a"}', values: 0+60x20 }
+      - { series: 'ticdc_owner_resolved_ts_lag{changefeed="retried", instance="a"}', values: 0+60x20 }
+      - { series: 'tiderace_changefeed_copying{changefeed="retried", instance="b"}', values: 1x20 }
+    promql_expr_test:
+      - eval_time: 13m
+        expr: &critical count by (alertname, changefeed) (ALERTS{alertstate="firing", level="critical", changefeed!=""})
+        exp_samples:
+          - { labels: '{alertname="ChangefeedStuck", changefeed="retried"}', value: 1 }
+          - { labels: '{alertname="ChangefeedCheckpointLag", changefeed="retried"}', value: 1 }
+          - { labels: '{alertname="ChangefeedResolvedLag", changefeed="retried"}', value: 1 }
+      - eval_time: 17m
+        expr: *critical
+        exp_samples:
+          - { labels: '{alertname="ChangefeedStuck", changefeed="blocked"}', value: 1 }
+          - { labels: '{alertname="ChangefeedCheckpointLag", changefeed="blocked"}', value: 1 }
+          - { labels: '{alertname="ChangefeedResolvedLag", changefeed="blocked"}', value: 1 }
+          - { labels: '{alertname="ChangefeedStuck", changefeed="retried"}', value: 1 }
+          - { labels: '{alertname="ChangefeedCheckpointLag", changefeed="retried"}', value: 1 }
+          - { labels: '{alertname="ChangefeedResolvedLag", changefeed="retried"}', value: 1 }
+
   - name: sink errors
     interval: 1m
     input_series:
@@ -142,6 +177,31 @@ tests:
               description: If its lease has run out, the other nodes have its work.
       - { eval_time: 4m, alertname: NoCoordinator }
       - eval_time: 20m
+        alertname: NoCoordinator
+        exp_alerts: [{ exp_labels: { level: critical }, exp_annotations: *no_coordinator }]
+
+  - name: one of two clusters dies
+    interval: 1m
+    input_series:
+      - { series: 'ticdc_owner_ownership_counter{tidb_cluster="alive", instance="a"}', values: 0+60x20 }
+      - { series: 'ticdc_owner_ownership_counter{tidb_cluster="alive", instance="gone"}', values: 0x2 stale }
+      - { series: 'ticdc_owner_ownership_counter{tidb_cluster="dead", instance="b"}', values: 0+60x2 stale }
+    alert_rule_test:
+      - { eval_time: 4m, alertname: NoCoordinator }
+      - eval_time: 20m
+        alertname: NoCoordinator
+        exp_alerts: &dead [{ exp_labels: { level: critical, tidb_cluster: dead }, exp_annotations: *no_coordinator }]
+
+  - name: the only named cluster dies, and has one alert
+    interval: 1m
+    input_series:
+      - { series: 'ticdc_owner_ownership_counter{tidb_cluster="dead", instance="b"}', values: 0+60x2 stale }
+    alert_rule_test:
+      - { eval_time: 20m, alertname: NoCoordinator, exp_alerts: *dead }
+
+  - name: no node has ever answered
+    alert_rule_test:
+      - eval_time: 3m
         alertname: NoCoordinator
         exp_alerts: [{ exp_labels: { level: critical }, exp_annotations: *no_coordinator }]
 

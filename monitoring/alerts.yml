@@ -19,12 +19,19 @@ groups:
           summary: "{{ $labels.changefeed }} is being retried, or is held up"
           description: "`cdc cli changefeed why -c {{ $labels.changefeed }}` gives the cause."
 
-      # It goes by the checkpoint alone, so it also fires for a changefeed that no node has taken up.
+      # The next three leave out a changefeed whose snapshot gets further, since its checkpoint waits for that. It has to
+      # be normal too: one that keeps failing looks like that at the start of each retry.
+      #
+      # This one goes by the checkpoint, so it also fires for a changefeed that no node has taken up.
       - alert: ChangefeedStuck
         expr: >
           max by (k8s_cluster, tidb_cluster, namespace, changefeed) (changes(ticdc_owner_checkpoint_ts[3m])) == 0
           and max by (k8s_cluster, tidb_cluster, namespace, changefeed) (ticdc_owner_status) != 2
           and max by (k8s_cluster, tidb_cluster, namespace, changefeed) (ticdc_owner_checkpoint_ts)
+          unless (
+            max by (k8s_cluster, tidb_cluster, namespace, changefeed) (tiderace_changefeed_copying)
+            and max by (k8s_cluster, tidb_cluster, namespace, changefeed) (ticdc_owner_status) == 0
+          )
         for: 2m
         labels: { level: critical }
         annotations:
@@ -32,7 +39,12 @@ groups:
           description: "`cdc cli changefeed why -c {{ $labels.changefeed }}` names what holds it."
 
       - alert: ChangefeedCheckpointLag
-        expr: max by (k8s_cluster, tidb_cluster, namespace, changefeed) (ticdc_owner_checkpoint_ts_lag) > 600
+        expr: >
+          max by (k8s_cluster, tidb_cluster, namespace, changefeed) (ticdc_owner_checkpoint_ts_lag) > 600
+          unless (
+            max by (k8s_cluster, tidb_cluster, namespace, changefeed) (tiderace_changefeed_copying)
+            and max by (k8s_cluster, tidb_cluster, namespace, changefeed) (ticdc_owner_status) == 0
+          )
         for: 1m
         labels: { level: critical }
         annotations:
@@ -40,7 +52,12 @@ groups:
           description: "If the resolved ts is current, the sink is the slow part."
 
       - alert: ChangefeedResolvedLag
-        expr: max by (k8s_cluster, tidb_cluster, namespace, changefeed) (ticdc_owner_resolved_ts_lag) > 300
+        expr: >
+          max by (k8s_cluster, tidb_cluster, namespace, changefeed) (ticdc_owner_resolved_ts_lag) > 300
+          unless (
+            max by (k8s_cluster, tidb_cluster, namespace, changefeed) (tiderace_changefeed_copying)
+            and max by (k8s_cluster, tidb_cluster, namespace, changefeed) (ticdc_owner_status) == 0
+          )
         for: 1m
         labels: { level: critical }
         annotations:
@@ -56,10 +73,15 @@ groups:
 
   - name: tiderace-nodes
     rules:
+      # A cluster whose nodes are all gone is known by its past for a day. After that, only the absence of all is noticed.
       - alert: NoCoordinator
         expr: >
           sum by (k8s_cluster, tidb_cluster) (rate(ticdc_owner_ownership_counter[2m])) < 0.5
-          or absent(ticdc_owner_ownership_counter)
+          or (
+            count by (k8s_cluster, tidb_cluster) (last_over_time(ticdc_owner_ownership_counter[1d]))
+            unless count by (k8s_cluster, tidb_cluster) (ticdc_owner_ownership_counter)
+          )
+          or absent_over_time(ticdc_owner_ownership_counter[1d])
         for: 2m
         labels: { level: critical }
         annotations:

@@ -1,8 +1,8 @@
 //! Changefeeds as the coordinator and their maintainers see them.
 
-use tiderace_common::{ChangefeedId, Ts};
-use tiderace_maintainer::Progress;
+use tiderace_common::{BlockerKind, ChangefeedId, Ts};
 use tiderace_maintainer::unstable::{Record, SafePoints, State};
+use tiderace_maintainer::{Progress, SnapshotStage};
 use tiderace_sink::mask_uri;
 
 use super::page::{Labels, Page};
@@ -61,9 +61,12 @@ pub(super) fn describe_safe_points(page: &mut Page, safe_points: SafePoints) {
 pub(super) fn describe_maintainer(page: &mut Page, id: &ChangefeedId, progress: &Progress, now: Ts) {
     let feed = labels_of(id);
     if let Some(blocker) = &progress.blocker {
-        let kind = format!("{:?}", blocker.kind).to_lowercase();
-        let (help, labels) = ("How long the checkpoint has waited, and on what.", [&feed[..], &[("kind", &kind)]]);
-        page.gauge("tiderace_changefeed_blocked_seconds", help, &labels.concat(), blocker.waited.as_secs_f64());
+        let labels = [&feed[..], &[("kind", label_of(blocker.kind))]].concat();
+        let help = "How long the checkpoint has waited, and on what.";
+        page.gauge("tiderace_changefeed_blocked_seconds", help, &labels, blocker.waited.as_secs_f64());
+    } else if progress.snapshot.as_ref().is_some_and(|snapshot| snapshot.stage == SnapshotStage::Copying) {
+        let help = "Always 1. A snapshot is getting further, and the checkpoint waits for it.";
+        page.gauge("tiderace_changefeed_copying", help, &feed, 1);
     }
     // Until then its sink is being opened.
     if progress.flushed > Ts::ZERO {
@@ -73,6 +76,24 @@ pub(super) fn describe_maintainer(page: &mut Page, id: &ChangefeedId, progress: 
         page.lag("ticdc_maintainer_checkpoint_ts_lag", help, &feed, Some(progress.flushed), now);
         let help = "Seconds by which the changes given to the dispatchers are behind PD's clock.";
         page.lag("ticdc_maintainer_resolved_ts_lag", help, &feed, Some(progress.resolved.max(progress.flushed)), now);
+    }
+}
+
+/// Users' rules and dashboards select on these.
+fn label_of(kind: BlockerKind) -> &'static str {
+    match kind {
+        BlockerKind::Pd => "pd",
+        BlockerKind::Region => "region",
+        BlockerKind::Lock => "lock",
+        BlockerKind::Disk => "disk",
+        BlockerKind::Memory => "memory",
+        BlockerKind::Startup => "startup",
+        BlockerKind::Backlog => "backlog",
+        BlockerKind::Barrier => "barrier",
+        BlockerKind::Ddl => "ddl",
+        BlockerKind::Sink => "sink",
+        BlockerKind::Metadata => "metadata",
+        _ => "other",
     }
 }
 
@@ -96,10 +117,12 @@ fn publishable(text: &str, limit: usize) -> String {
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
+    use std::time::Duration;
 
     use serde_json::json;
-    use tiderace_common::MemoryKeyValue;
     use tiderace_common::mock::FakePd;
+    use tiderace_common::{Blocker, MemoryKeyValue};
+    use tiderace_maintainer::Snapshot;
     use tiderace_maintainer::unstable::{ChangefeedInfo, Directory};
 
     use super::*;
@@ -141,6 +164,23 @@ mod tests {
             let samples = samples(state, "m").await;
             assert_eq!(samples[count - 1..], [format!(r#"status{{cf,keyspace_id="0"}} {number}"#)]);
         }
+    }
+
+    #[test]
+    fn changefeed_is_copying_only_while_its_snapshot_gets_further() {
+        let samples = |stage, blocker| {
+            let (mut page, mut progress, mut snapshot) = (Page::default(), Progress::default(), Snapshot::default());
+            snapshot.stage = stage;
+            (progress.snapshot, progress.blocker) = (Some(snapshot), blocker);
+            describe_maintainer(&mut page, &"feed".parse().unwrap(), &progress, Ts::ZERO);
+            let text = page.finish().replace(r#"namespace="default",changefeed="feed""#, "cf");
+            text.lines().filter_map(|line| line.strip_prefix("tiderace_changefeed_")).collect::<Vec<_>>().join("\n")
+        };
+        assert_eq!(samples(SnapshotStage::Copying, None), "copying{cf} 1");
+        let blocker = Blocker::new(BlockerKind::Sink, "the sink", Duration::from_millis(7_500));
+        assert_eq!(samples(SnapshotStage::Copying, Some(blocker)), r#"blocked_seconds{cf,kind="sink"} 7.5"#);
+        assert_eq!(samples(SnapshotStage::Requested, None), "");
+        assert_eq!(samples(SnapshotStage::Done, None), "");
     }
 
     #[test]
