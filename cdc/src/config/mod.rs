@@ -153,12 +153,12 @@ impl ChangefeedConfig {
     }
 
     /// Puts back each secret of `old` whose mask stands here, as in a config that was read from the API and edited.
-    pub fn keep_secrets_of(&mut self, old: &Self) {
+    /// Fails if one would go elsewhere, as a login does unless the sink URI `has_same_servers`.
+    pub fn keep_secrets_of(&mut self, old: &Self, has_same_servers: bool) -> Result<()> {
         let mut tree = self.keys.tree();
-        secrets::unmask(&mut tree, &old.keys.tree());
-        if let Ok(keys) = Keys::from_tree(tree) {
-            self.keys = keys;
-        }
+        secrets::unmask(&mut tree, &old.keys.tree(), has_same_servers)?;
+        self.keys = Keys::from_tree(tree).map_err(Error::invalid)?;
+        Ok(())
     }
 
     /// Sets `filter.rules`.

@@ -260,19 +260,30 @@ fn secrets_are_masked_and_put_back() {
     assert_eq!(shown["sink"]["kafka_config"]["sasl_password"], "******");
     let returned = |json: &Value, old| {
         let mut new = ChangefeedConfig::from_api(json).unwrap();
-        new.keep_secrets_of(old);
-        new
+        new.keep_secrets_of(old, true).map(|()| new)
     };
-    assert_eq!(returned(&shown, &config), config);
+    assert_eq!(returned(&shown, &config).unwrap(), config);
 
-    shown["sink"]["schema_registry"] = "https://me:xxxxx@elsewhere/".into();
+    let claim_check = "/sink/kafka_config/large_message_handle/claim_check_storage_uri";
+    for (field, edited, named) in [
+        ("/sink/schema_registry", "https://me:xxxxx@elsewhere/", "schema-registry"),
+        (claim_check, "azblob://other?account-key=xxxxx", "claim-check-storage-uri"),
+        ("/sink/kafka_config/sasl_oauth_token_url", "http://elsewhere/", "sasl-password"),
+    ] {
+        let mut shown = shown.clone();
+        *shown.pointer_mut(field).unwrap() = edited.into();
+        let refusal = returned(&shown, &config).unwrap_err().to_string();
+        assert!(refusal.contains(named) && refusal.contains("give it again"), "{refusal}");
+    }
+
+    shown["sink"]["schema_registry"] = "https://me:new@elsewhere/".into();
     shown["sink"]["kafka_config"]["sasl_password"] = "new".into();
-    let sink = returned(&shown, &config).to_api()["sink"].take();
-    assert_eq!(sink["schema_registry"], "https://me:xxxxx@elsewhere/");
+    let sink = returned(&shown, &config).unwrap().to_api()["sink"].take();
+    assert_eq!(sink["schema_registry"], "https://me:new@elsewhere/");
     assert_eq!(sink["kafka_config"]["sasl_password"], "new");
 
     let (unset, default) = (json!({"sink": {"kafka_config": {"key": "******"}}}), ChangefeedConfig::default());
-    assert_eq!(returned(&unset, &default), default);
+    assert_eq!(returned(&unset, &default).unwrap(), default);
     let plain = file("sink.schema-registry = 'http://registry:8081'");
     assert_eq!(plain.masked(), plain);
 }

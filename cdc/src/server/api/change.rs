@@ -9,7 +9,7 @@ use tiderace_maintainer::unstable::{ChangefeedInfo, Record, State};
 use super::error::{ApiError, Reply, coded};
 use super::read::Info;
 use super::request::{Fields, Id, Query, Ready, Version};
-use super::secrets::unmask_uri;
+use super::secrets::{have_same_servers, scrub, unmask_uri};
 use crate::ChangefeedConfig;
 use crate::server::{Joined, version};
 
@@ -118,21 +118,17 @@ pub(super) async fn update(version: Version, Id(id): Id, Ready(joined): Ready, f
             return Err(ApiError::new(REFUSED, format_args!("{cause}: {error}")));
         }
     };
-    let given = given_config(version, &fields, &stored)?;
+    // What the request leaves out counts as sent back masked, so that no secret follows a new URI unasked.
+    let shown = stored.masked();
+    let given = given_config(version, &fields, &shown)?;
     let affects_tables = given_uri.is_some() || given.is_some();
-    let config = match given {
-        Some(mut config) => {
-            config.keep_secrets_of(&stored);
-            config
-        }
-        None => stored,
-    };
+    let (mut config, sink_uri) = (given.unwrap_or(shown), given_uri.unwrap_or_else(|| old.sink_uri.clone()));
+    config.keep_secrets_of(&stored, have_same_servers(&sink_uri, &old.sink_uri)).map_err(ApiError::invalid)?;
     if config.has_initial_snapshot() && !has_snapshot {
         let cause =
             "an initial snapshot can be asked for only when a changefeed is created; copy single tables instead";
         return Err(ApiError::new(REFUSED, cause));
     }
-    let sink_uri = given_uri.unwrap_or_else(|| old.sink_uri.clone());
     let (config, resolved) = joined.admit(&id, &sink_uri, &config)?;
     if affects_tables {
         let checked = match joined.check_tables(&resolved, checkpoint).await {
@@ -153,6 +149,10 @@ pub(super) async fn update(version: Version, Id(id): Id, Ready(joined): Ready, f
         if (&info.sink_uri, &info.config, info.start_ts) != (&old.sink_uri, &old.config, old.start_ts) {
             return Err(coded(REFUSED, "the changefeed was changed while this update was being checked; try again"));
         }
+        // Replies mask only the present URI.
+        for error in info.error.iter_mut().chain(&mut info.warning) {
+            error.message = scrub(&error.message, &old.sink_uri);
+        }
         (info.sink_uri, info.config) = (sink_uri.clone(), config.to_stored());
         info.target_ts = target.unwrap_or(info.target_ts);
         Ok(())
@@ -163,9 +163,16 @@ pub(super) async fn update(version: Version, Id(id): Id, Ready(joined): Ready, f
 }
 
 pub(super) async fn remove(version: Version, Id(id): Id, query: Query, Ready(joined): Ready) -> Reply {
-    let removed = match joined.directory.remove_foreign(query.keyspace(), &id).await? {
-        None => joined.directory.remove(&id).await?,
-        foreign => foreign,
+    let removed = match query.keyspace() {
+        KEYSPACE => joined.directory.remove(&id).await?,
+        other => match joined.directory.remove_foreign(other, &id).await? {
+            // A request that is repeated must not go on to the changefeed that has taken the other's place.
+            None if joined.directory.find(&id).await?.is_some() => {
+                let cause = format_args!("changefeed {id} is in the keyspace {KEYSPACE}, and not in {other:?}");
+                return Err(ApiError::invalid(cause));
+            }
+            foreign => foreign,
+        },
     };
     let Some(record) = removed else { return Ok(version.changed(Value::Null)) };
     tracing::info!(changefeed = %id, keyspace = record.keyspace, checkpoint = %record.checkpoint, "removed");

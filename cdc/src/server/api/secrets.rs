@@ -36,6 +36,11 @@ pub(super) fn unmask_uri(given: &str, old: &str) -> Reply<String> {
     Ok(if pairs.is_empty() { format!("{origin}{path}") } else { format!("{origin}{path}?{}", pairs.join("&")) })
 }
 
+/// Whether two sink URIs have the same scheme, user and hosts.
+pub(super) fn have_same_servers(one: &str, other: &str) -> bool {
+    split(&mask_uri(one)).0 == split(&mask_uri(other)).0
+}
+
 /// The scheme with the user and the hosts, the path, and the parameters.
 fn split(uri: &str) -> (&str, &str, Vec<&str>) {
     let (head, pairs) =

@@ -82,6 +82,27 @@ async fn secrets_are_shown_nowhere_and_survive_an_update() {
 }
 
 #[tokio::test]
+async fn new_sink_uri_neither_gets_the_old_password_nor_lays_it_bare() {
+    let (rig, uri) = (Rig::new().await, "blackhole://me:hunter2@h/");
+    let config = json!({"sink": {"kafka-config": {"sasl-password": "hunter2"}}});
+    let error = json!({"code": "CDC:ErrSinkURIInvalid", "message": format!("cannot open {uri}")});
+    let start = rig.tidb.cluster().now();
+    let info = json!({"sink-uri": uri, "start-ts": start, "state": "failed", "config": config, "error": error});
+    rig.put("default/changefeed/info/a", info).await;
+    let (node, mut moved) = (rig.node().await, json!({"sink_uri": "blackhole://elsewhere/"}));
+    for line in ["PUT changefeeds/a", "PUT /api/v1/changefeeds/a"] {
+        moved["force_replicate"] = true.into();
+        let refusal = node.refused(line, moved.clone(), 400, INVALID).await;
+        assert!(refusal.contains("sasl-password"), "{refusal}");
+    }
+
+    moved["replica_config"] = json!({"sink": {"kafka_config": {"sasl_password": "new"}}});
+    node.ok("PUT changefeeds/a", moved).await;
+    let shown = node.ok("GET changefeeds/a", Null).await.to_string();
+    assert!(shown.contains("cannot open") && !shown.contains("hunter2"), "{shown}");
+}
+
+#[tokio::test]
 async fn changefeed_is_resumed_from_where_it_is_told_and_finishes() {
     let rig = Rig::new().await;
     let (node, cluster) = (rig.node().await, rig.tidb.cluster());

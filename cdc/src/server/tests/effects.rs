@@ -70,6 +70,7 @@ async fn changefeed_of_another_keyspace_is_shown_and_removed_without_touching_it
     let foreign = node.until("GET changefeeds/a?keyspace=tenant", Null, |info| info["state"] == "failed").await;
     assert_eq!((&foreign["keyspace"], &foreign["maintainer_addr"]), (&json!("tenant"), &Null));
     node.ok("DELETE changefeeds/a?keyspace=tenant", Null).await;
+    node.refused("DELETE changefeeds/a?keyspace=tenant", Null, 400, "ErrAPIInvalidParam").await;
     let left = node.ok("GET changefeeds", Null).await;
     assert_eq!((&left["total"], &left["items"][0]["keyspace"]), (&json!(1), &json!("default")));
 
