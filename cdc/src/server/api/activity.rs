@@ -19,7 +19,6 @@ use crate::server::{Joined, Shared};
 
 /// A node that is lost stays listed until its lease ends, and must not hold up what the others say.
 const PATIENCE: Duration = Duration::from_secs(3);
-const MOST_REPLY_BYTES: usize = 64 << 20;
 
 #[derive(Deserialize, Serialize)]
 pub(super) struct Load {
@@ -80,5 +79,5 @@ pub(super) async fn events(
 pub(super) async fn ask<T: DeserializeOwned>(shared: &Shared, node: &NodeInfo, request: &Parts) -> Option<T> {
     let reply = forward::send(shared, node, request, Bytes::new(), PATIENCE).await.ok()?;
     let body = Some(reply).filter(|reply| reply.status().is_success())?.into_body();
-    serde_json::from_slice(&to_bytes(body, MOST_REPLY_BYTES).await.ok()?).ok()
+    serde_json::from_slice(&to_bytes(body, usize::MAX).await.ok()?).ok()
 }

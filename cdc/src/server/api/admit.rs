@@ -10,7 +10,7 @@ use axum::http::{HeaderMap, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures::StreamExt;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout};
 
 use super::auth::User;
@@ -19,16 +19,35 @@ use crate::server::port::Caller;
 
 /// What is stored of a request has to fit into one commit of etcd's.
 pub(super) const MAX_BODY_BYTES: usize = 1 << 20;
-pub(super) const MAX_REQUESTS: usize = 256;
+const MAX_REQUESTS: usize = 256;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 /// A client that is still sending would see the connection break, and not the refusal.
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(1);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(280);
 
-pub(super) async fn admit(State(places): State<Arc<Semaphore>>, request: Request, next: Next) -> Response {
+/// Probes have places of their own, so that a node is not taken for dead while slow requests fill the others.
+#[derive(Clone)]
+pub(super) struct Places {
+    probes: Arc<Semaphore>,
+    others: Arc<Semaphore>,
+}
+
+impl Places {
+    pub(super) fn new() -> Self {
+        Self { probes: Arc::new(Semaphore::new(MAX_REQUESTS)), others: Arc::new(Semaphore::new(MAX_REQUESTS)) }
+    }
+
+    fn take(self, path: &str) -> Option<OwnedSemaphorePermit> {
+        let route = path.trim_start_matches("/api/v1").trim_start_matches("/api/v2");
+        let is_probe = matches!(route, "/status" | "/health" | "/metrics");
+        if is_probe { self.probes } else { self.others }.try_acquire_owned().ok()
+    }
+}
+
+pub(super) async fn admit(State(places): State<Places>, request: Request, next: Next) -> Response {
     let (method, path, began) = (request.method().clone(), request.uri().path().to_owned(), Instant::now());
     let client = request.extensions().get::<Caller>().map(|caller| tracing::field::display(caller.address));
-    let Ok(place) = places.try_acquire_owned() else {
+    let Some(place) = places.take(&path) else {
         let error = ApiError::new("ErrServerIsNotReady", format_args!("{MAX_REQUESTS} requests are being answered"));
         return error.with_status(StatusCode::SERVICE_UNAVAILABLE).into_response();
     };
@@ -73,4 +92,20 @@ async fn read(headers: &HeaderMap, mut chunks: BodyDataStream) -> Reply<Vec<u8>>
     }
     let error = ApiError::invalid(format_args!("the body is larger than the limit of {} MiB", MAX_BODY_BYTES >> 20));
     Err(error.with_status(StatusCode::PAYLOAD_TOO_LARGE))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn probes_are_admitted_while_other_requests_are_not() {
+        let places = Places::new();
+        let taken: Vec<_> = std::iter::from_fn(|| places.clone().take("/api/v2/verify_table")).collect();
+        assert_eq!(taken.len(), MAX_REQUESTS);
+        assert!(places.clone().take("/api/v2/changefeeds/a/status").is_none());
+        for path in ["/status", "/metrics", "/api/v1/status", "/api/v2/health"] {
+            assert!(places.clone().take(path).is_some(), "{path}");
+        }
+    }
 }

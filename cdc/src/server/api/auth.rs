@@ -39,6 +39,8 @@ pub(super) async fn authenticate(State(shared): State<Arc<Shared>>, mut request:
             request.extensions_mut().insert(user.clone());
             (axum::Extension(user), next.run(request).await).into_response()
         }
+        // The node is still loading, which is no fault of the user's.
+        Err(error) if error.status == StatusCode::SERVICE_UNAVAILABLE => error.into_response(),
         Err(error) => {
             // The console has a form of its own. A browser that is offered Basic would put its prompt over that.
             let is_scripted = request.headers().contains_key("x-requested-with");

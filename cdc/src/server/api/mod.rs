@@ -35,7 +35,6 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, MethodRouter, on};
 use axum::{Extension, Router};
 use tiderace_cluster::unstable::GrpcTransport;
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 pub(super) use self::change::create_plain;
@@ -164,7 +163,7 @@ pub(super) fn router(shared: &Arc<Shared>, limits: Limits) -> Router {
         api = api.route(&route.path, handler);
     }
     let api = api.fallback(unknown_path).method_not_allowed_fallback(unknown_method);
-    let api = api.layer(from_fn_with_state(Arc::new(Semaphore::new(admit::MAX_REQUESTS)), admit::admit));
+    let api = api.layer(from_fn_with_state(admit::Places::new(), admit::admit));
     let calls = format!("{}{{*call}}", GrpcTransport::PATH_PREFIX);
     let control = Router::new().route_service(&calls, shared.transport.service());
     let control = control.route_layer(from_fn_with_state(limits.node_call, admit_node));

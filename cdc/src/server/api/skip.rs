@@ -1,7 +1,7 @@
 //! The route that has a changefeed go on without one DDL or one transaction.
 
 use axum::Extension;
-use tiderace_common::{Result, SchemaStore, TableId, Ts};
+use tiderace_common::{ChangefeedId, Result, SchemaStore, TableId, Ts};
 use tiderace_maintainer::unstable::{Record, State};
 
 use super::auth::User;
@@ -15,22 +15,14 @@ use crate::server::skips::{self, Skip, SkipKind};
 pub(super) async fn skip(Id(id): Id, user: Option<Extension<User>>, Ready(joined): Ready, fields: Fields) -> Reply {
     let kind = fields.text("kind")?.unwrap_or_default().parse::<SkipKind>().map_err(ApiError::invalid)?;
     let commit_ts = fields.ts("commit_ts")?.ok_or_else(|| ApiError::invalid("commit_ts is missing"))?;
-    let (directory, record) = (&joined.directory, joined.directory.changefeed(&id).await?);
-    let (state, checkpoint) = (record.info.state, record.checkpoint);
-    if !matches!(state, State::Stopped | State::Failed | State::Warning) {
-        let cause =
-            format_args!("only a changefeed that is stopped, failed or warning can skip, and this one is {state}");
-        return Err(ApiError::new("ErrChangefeedUpdateRefused", cause));
-    }
-    if commit_ts <= checkpoint {
-        let cause =
-            format_args!("commit_ts {commit_ts} is not above the checkpoint {checkpoint}, so it has been written");
-        return Err(ApiError::invalid(cause));
-    }
+    let record = able_to_skip(&joined, &id, commit_ts).await?;
     joined.past_ts("commit_ts", Some(commit_ts)).await?;
     if kind == SkipKind::Ddl && !joined.with_schema(has_ddl_at(&joined, &record, commit_ts)).await? {
         return Err(ApiError::invalid(format_args!("no DDL of this changefeed was committed at {commit_ts}")));
     }
+    // The schema can take long, and meanwhile the changefeed may have been paused, or gone on.
+    let (directory, record) = (&joined.directory, able_to_skip(&joined, &id, commit_ts).await?);
+    let (state, checkpoint) = (record.info.state, record.checkpoint);
 
     // A pause clears the error, and leaves the warning.
     let error = shown_error(&record).or_else(|| record.info.warning.clone());
@@ -53,6 +45,22 @@ pub(super) async fn skip(Id(id): Id, user: Option<Extension<User>>, Ready(joined
         resumed.map_err(|error| error.context("the skip is recorded, but the changefeed has yet to be resumed"))?;
     }
     recorded.map(|()| Version::V2.done())
+}
+
+async fn able_to_skip(joined: &Joined, id: &ChangefeedId, commit_ts: Ts) -> Reply<Record> {
+    let record = joined.directory.changefeed(id).await?;
+    let (state, checkpoint) = (record.info.state, record.checkpoint);
+    if !matches!(state, State::Stopped | State::Failed | State::Warning) {
+        let cause =
+            format_args!("only a changefeed that is stopped, failed or warning can skip, and this one is {state}");
+        return Err(ApiError::new("ErrChangefeedUpdateRefused", cause));
+    }
+    if commit_ts <= checkpoint {
+        let cause =
+            format_args!("commit_ts {commit_ts} is not above the checkpoint {checkpoint}, so it has been written");
+        return Err(ApiError::invalid(cause));
+    }
+    Ok(record)
 }
 
 async fn has_ddl_at(joined: &Joined, record: &Record, commit_ts: Ts) -> Result<bool> {
