@@ -24,6 +24,10 @@ impl Pem {
 }
 
 fn read_file(path: &Path, what: &str, label: &str) -> Result<String> {
+    if path.to_string_lossy().contains("-----") {
+        // Not echoed: it may be a private key.
+        return Err(Error::invalid(format_args!("{what}: expected the path of a file, and got PEM text")));
+    }
     let bad = |why: String| Error::invalid(format_args!("{what} {}: {why}", path.display()));
     let text = std::fs::read_to_string(path).map_err(|error| bad(error.to_string()))?;
     // The TLS library takes a file without any PEM section for an empty list.

@@ -1,6 +1,7 @@
 //! `cdc cli` against a scripted server. `cargo xtask e2e api` runs it against real ones.
 
 use std::process::Stdio;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use base64::Engine;
@@ -163,10 +164,48 @@ async fn flags_are_read_as_go_reads_them() {
         ("unsafe reset --no-confirm --cluster-id=", "--cluster-id"),
         ("capture list --cert a.pem --key a.key", "--ca"),
         ("capture list --ca absent.pem", "absent.pem"),
+        ("capture list --ca=-----BEGIN-hunter2", "path of a file"),
     ] {
         server.run(line).await.failed_naming(&[word]);
     }
     assert!(server.requests.lock().unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn table_command_reports_a_refusal_and_fails_without_an_answer() {
+    let server = Server::start(|line| match line.strip_prefix("POST changefeeds/")?.split_once('/')?.0 {
+        "refused" => Some(("400 Bad Request", json!({"error_msg": "no such table"}).to_string())),
+        _ => Some(("502 Bad Gateway", String::new())),
+    })
+    .await;
+    let outcome: Value =
+        serde_json::from_str(&server.run("changefeed merge-table -c refused -t 7").await.succeeded()).unwrap();
+    assert_eq!(outcome, json!({"success": false, "error": "no such table"}));
+    server.run("changefeed merge-table -c lost -t 7").await.failed_naming(&["502"]);
+}
+
+#[tokio::test]
+async fn snapshot_is_followed_through_a_poll_that_fails() {
+    let polls = AtomicUsize::new(0);
+    let server = Server::start(move |line| {
+        let shown = |state| {
+            let standing = json!({"state": state, "ts": 5, "rows": 9, "percent": 50,
+                "tables_done": 0, "tables_total": 1, "ranges_done": 1, "ranges_total": 2});
+            ok(standing)
+        };
+        match line.strip_prefix("GET changefeeds/a/")? {
+            "why" => ok(json!({"state": "normal", "kind": "snapshot", "cause": ""})),
+            _ => match polls.fetch_add(1, Ordering::Relaxed) {
+                0 => shown("copying"),
+                1 => Some(("503 Service Unavailable", json!({"error_msg": "loading\u{1b}[2J"}).to_string())),
+                _ => shown("done"),
+            },
+        }
+    })
+    .await;
+    let outcome = server.run("changefeed snapshot -c a").await;
+    assert!(outcome.err.contains("loading") && !outcome.err.contains('\u{1b}'), "{}", outcome.err);
+    assert!(outcome.succeeded().contains("is complete"));
 }
 
 #[tokio::test]

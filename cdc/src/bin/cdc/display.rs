@@ -74,7 +74,7 @@ impl Display {
             for (status, (line, rows_before, troubled_for)) in statuses().iter().zip(&mut lines) {
                 let rows = status.rows_written - std::mem::replace(rows_before, status.rows_written);
                 let summary = summary(status, rows as f64 / began.elapsed().as_secs_f64());
-                let trouble = trouble(status);
+                let trouble = trouble(status).as_deref().map(crate::terminal::plain);
                 if let Some(trouble) = trouble.as_ref().filter(|_| *troubled_for % LOG_TROUBLE_EVERY == 0) {
                     tracing::warn!(changefeed = %status.id, checkpoint = %status.checkpoint, "{trouble}");
                 }

@@ -29,7 +29,8 @@ pub(crate) fn report(outcome: Result<()>) -> ExitCode {
         Some(Ended::Declined) => ExitCode::SUCCESS,
         Some(Ended::Unread) => BROKEN_PIPE.into(),
         None => {
-            notice(format_args!("Error: {error:#}"));
+            // It can quote the upstream's names and statements.
+            format!("Error: {error:#}").lines().map(plain).for_each(notice);
             ExitCode::FAILURE
         }
     }

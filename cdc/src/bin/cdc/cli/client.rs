@@ -15,7 +15,7 @@ use tiderace_sink::unstable::tls_client;
 use url::Url;
 
 use super::credentials::{Credentials, HOW_TO_GIVE, Login, client_config};
-use crate::terminal::plain;
+use crate::terminal::{notice, plain};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 /// The first call asks nothing of the cluster, so it tells a frozen server quickly.
@@ -54,6 +54,11 @@ pub(super) fn is_missing(error: &anyhow::Error) -> bool {
     has_code(error, "ErrChangeFeedNotExists")
 }
 
+/// Whether the server answered at all, with an error of the API's.
+pub(super) fn is_refusal(error: &anyhow::Error) -> bool {
+    error.is::<Refusal>()
+}
+
 fn has_code(error: &anyhow::Error, code: &str) -> bool {
     error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.error_msg.contains(code))
 }
@@ -67,6 +72,9 @@ impl Client {
         }
 
         let server = server_url(address, credentials.tls.is_some())?;
+        if credentials.tls.is_some() && server.scheme() == "http" {
+            notice("Notice: --server begins with http://, so it is reached without TLS");
+        }
         let client = Self { http: http(&server, credentials.tls.as_ref())?, server, login: credentials.login };
         let status = Call { deadline: STATUS_DEADLINE, ..client.get(&["status"]) }.reply().await;
         // The command's own call waits a while for a server that has only just started.

@@ -9,6 +9,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 use serde::Deserialize;
 use tiderace::Tls;
+use tiderace_common::dial::Pem;
 use tiderace_sink::unstable::tls_client;
 
 const NOT_FOUND: &str = "[CDC:ErrCredentialNotFound]credential not found";
@@ -125,24 +126,22 @@ impl Source {
 }
 
 pub(super) fn client_config(files: &Tls) -> Result<ClientConfig> {
-    let mut roots = RootCertStore::empty();
-    for authority in certificates(&files.ca)? {
+    let (Pem { ca, identity }, mut roots) = (Pem::read(files)?, RootCertStore::empty());
+    for authority in certificates(&ca, &files.ca)? {
         roots.add(authority).with_context(|| files.ca.display().to_string())?;
     }
     let config = tls_client()?.with_root_certificates(roots);
-    let Some((certificate, key)) = &files.identity else { return Ok(config.with_no_client_auth()) };
-    let secret = PrivateKeyDer::from_pem_slice(&pem(key)?).ok();
+    let Some(((chain, secret), (certificate, key))) = identity.zip(files.identity.as_ref()) else {
+        return Ok(config.with_no_client_auth());
+    };
+    // The parser's own error can quote a line.
+    let secret = PrivateKeyDer::from_pem_slice(secret.as_bytes()).ok();
     let secret = secret.with_context(|| format!("{} holds no private key", key.display()))?;
     let mismatch = || format!("{} and {} cannot be used together", certificate.display(), key.display());
-    config.with_client_auth_cert(certificates(certificate)?, secret).with_context(mismatch)
+    config.with_client_auth_cert(certificates(&chain, certificate)?, secret).with_context(mismatch)
 }
 
-fn pem(path: &Path) -> Result<Vec<u8>> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
-}
-
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let found = CertificateDer::pem_slice_iter(&pem(path)?).collect::<Result<Vec<_>, _>>().ok();
+fn certificates(pem: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let found = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>().ok();
     found.filter(|found| !found.is_empty()).with_context(|| format!("{} holds no certificate", path.display()))
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tiderace_common::schema::TableName;
 
-use crate::cli::client::Client;
+use crate::cli::client::{Client, is_missing};
 use crate::cli::flags::{Consent, Target};
 use crate::flags::Switch;
 use crate::snapshot::{LOG_EVERY, Standing};
@@ -16,6 +16,8 @@ use crate::terminal::{AT_OWN_RISK, confirm, notice, plain, say};
 
 /// That is how often a snapshot's progress is saved.
 const POLL: Duration = Duration::from_secs(1);
+/// A copy can take hours, and should outlast a server's restart.
+const MOST_FAILED_POLLS: u32 = 60;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
@@ -72,11 +74,22 @@ impl Args {
 
 /// Shows the changefeed's snapshot until it is complete, and fails if the changefeed stops first.
 pub(super) async fn follow(client: &Client, id: &str) -> Result<()> {
-    let (line, mut polls) = (ProgressBar::no_length(), 0_u32);
+    let (line, mut polls, mut failures) = (ProgressBar::no_length(), 0_u32, 0);
     loop {
-        // In this order, a changefeed that finishes in between is not taken for one that has stopped short.
-        let why: Why = client.get(&["changefeeds", id, "why"]).reply().await?;
-        let Shown { state, ts, table, standing } = client.get(&["changefeeds", id, "snapshot"]).reply().await?;
+        let (why, Shown { state, ts, table, standing }) = match poll(client, id).await {
+            Err(error) if polls > 0 && failures < MOST_FAILED_POLLS && !is_missing(&error) => {
+                if failures == 0 {
+                    line.suspend(|| {
+                        notice(format_args!("Notice: asking again after: {}", plain(&format!("{error:#}"))))
+                    });
+                }
+                failures += 1;
+                tokio::time::sleep(POLL).await;
+                continue;
+            }
+            polled => polled?,
+        };
+        failures = 0;
         ensure!(state != "none", "changefeed {id} has no snapshot; to copy a table, give --schema and --table");
         if state == "done" {
             line.finish_and_clear();
@@ -98,4 +111,10 @@ pub(super) async fn follow(client: &Client, id: &str) -> Result<()> {
         polls = polls.wrapping_add(1);
         tokio::time::sleep(POLL).await;
     }
+}
+
+async fn poll(client: &Client, id: &str) -> Result<(Why, Shown)> {
+    // In this order, a changefeed that finishes in between is not taken for one that has stopped short.
+    let why = client.get(&["changefeeds", id, "why"]).reply().await?;
+    Ok((why, client.get(&["changefeeds", id, "snapshot"]).reply().await?))
 }

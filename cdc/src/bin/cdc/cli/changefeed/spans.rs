@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::cli::client::{Call, Client};
+use crate::cli::client::{Call, Client, is_refusal};
 use crate::cli::flags::Target;
 use crate::flags::Switch;
 use crate::terminal::say_json;
@@ -65,6 +65,9 @@ pub(super) async fn report(call: Call<'_>) -> Result<()> {
         error: String,
     }
 
-    let error = call.done().await.err().map(|error| format!("{error:#}"));
+    let error = match call.done().await {
+        Err(error) if !is_refusal(&error) => return Err(error),
+        outcome => outcome.err().map(|error| format!("{error:#}")),
+    };
     say_json(&Outcome { success: error.is_none(), error: error.unwrap_or_default() })
 }
