@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use tiderace_common::{ActionType, BlockerKind};
 use tiderace_testbed::unstable::cluster::{Cluster, ClusterOptions, Mutation};
 use tiderace_testbed::unstable::tidb::{self, Tidb, TidbOptions};
@@ -64,6 +66,39 @@ async fn dropped_stream_saves_what_was_acknowledged_and_no_more() {
     drop(changes);
     for _ in 0..2 {
         assert_eq!(ids(&take(&mut rig.changes().await, 1).await), [2]);
+    }
+}
+
+/// Takes changes until all that are `owed` have come, acknowledges five of those, and waits for that to be saved.
+/// Returns the stream, still open, and the ids that it acknowledged.
+async fn take_all_and_acknowledge_some(options: Options, owed: BTreeSet<i64>) -> (Changes, Vec<i64>) {
+    let (mut changes, mut taken) = (Changes::start(options).await.unwrap(), Vec::new());
+    while !owed.is_subset(&ids(&taken).into_iter().collect()) {
+        taken.extend(take(&mut changes, 1).await);
+    }
+    let last = ids(&taken).iter().enumerate().filter(|(_, id)| owed.contains(id)).take(5).last().unwrap().0;
+    taken[last].ack();
+    if let Some(lowest) = taken[last + 1..].iter().map(Change::commit_ts).min() {
+        until(|| changes.status().checkpoint >= lowest.prev()).await;
+    }
+    (changes, ids(&taken[..=last]))
+}
+
+#[tokio::test]
+async fn crashes_lose_no_change_that_was_only_taken() {
+    let (rig, other) = (Rig::start().await, table("other"));
+    rig.testbed.create_table(&other).await.unwrap();
+    let options = rig.options().with_start_ts(rig.testbed.now());
+    for (first, table) in (0..24).step_by(2).zip([&rig.item, &other].into_iter().cycle()) {
+        rig.insert(table, [first, first + 1]).await;
+    }
+    let mut owed: BTreeSet<i64> = (0..24).collect();
+    while !owed.is_empty() {
+        let life = take_all_and_acknowledge_some(options.clone(), owed.clone());
+        // This runtime's tasks run only within `block_on`, so the stream gets no chance to wind down.
+        let crash = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(life).1;
+        let acknowledged = tokio::task::spawn_blocking(crash).await.unwrap();
+        owed.retain(|id| !acknowledged.contains(id));
     }
 }
 
