@@ -1,17 +1,16 @@
 //! sysbench transactions that wait both in MySQL's binlog and in the testbed.
 
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::{Context, Result};
+use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Row};
 use tempfile::TempDir;
 
 use super::cdc::written;
-use super::talker::Talker;
+use super::upstream::Upstream;
 use super::{Bench, WAIT_LIMIT};
-use crate::e2e::mysql::{Mysql, Options, Server};
+use crate::e2e::mysql::{BinlogPosition, Mysql, Options, Server};
 use crate::e2e::process::Process;
 use crate::e2e::sysbench;
 
@@ -19,23 +18,18 @@ const TRANSACTIONS: u64 = 50_000;
 pub(super) const TABLES: u64 = 4;
 const TABLE_ROWS: u64 = 100_000;
 
-/// The name of a binlog file and an offset in it.
-pub(super) type Position = (String, u64);
-
 /// The same transactions in the source's binlog and in the testbed.
 pub(super) struct Backlog {
     pub(super) transactions: u64,
     /// Servers that start with the tables as they were before it.
     pub(super) before: Mysql,
     pub(super) source: Server,
-    pub(super) binlog: [Position; 2],
-    pd_url: String,
+    pub(super) binlog: [BinlogPosition; 2],
     timestamps: [u64; 2],
     pub(super) contents: Vec<(u64, u64)>,
     /// What it adds to the sum of the CRC-32 of `table,id,k,c,pad` over all rows.
     pub(super) checksum_change: i64,
-    _testbed: Talker,
-    _shadow: Server,
+    upstream: Upstream,
     pub(super) dir: TempDir,
 }
 
@@ -52,41 +46,30 @@ impl Backlog {
         source.connect().await?.query_drop("CREATE DATABASE sbtest").await?;
         sysbench(&source, table_rows, &["prepare"], dir.path()).await?;
         let before = source.snapshot().await?;
-        let mut command = Command::new(&bench.binaries.testbed);
-        command.args(["serve", "--addr=127.0.0.1:0", "--resolved-ts-interval=100ms"]);
-        command.args(["--follow", &source.url(), "--shadow", &shadow.url()]);
-        let mut testbed = Talker::spawn("testbed", command, dir.path())?;
-        let pd_url = testbed.hear("ready").await?;
+        let mut upstream = Upstream::start(bench, &source, shadow, &[], dir.path()).await?;
 
         let mut conn = source.connect().await?;
-        let (first, start_ts) = follow(&mut conn, &mut testbed).await?;
+        let (first, start_ts) = upstream.follow(&source).await?;
         let checksum_before = checksum(&mut conn).await?;
         sysbench(&source, table_rows, &["--time=0", &format!("--events={transactions}"), "run"], dir.path()).await?;
-        let (last, target_ts) = follow(&mut conn, &mut testbed).await?;
+        let (last, target_ts) = upstream.follow(&source).await?;
         Ok(Self {
             contents: contents(&mut conn).await?,
             checksum_change: checksum(&mut conn).await? - checksum_before,
             binlog: [first, last],
             timestamps: [start_ts, target_ts],
-            _testbed: testbed,
-            _shadow: shadow,
             transactions,
             before,
             source,
-            pd_url,
+            upstream,
             dir,
         })
     }
 
     /// Has a new `cdc run` write all of it and exit. Returns the number of row changes that it wrote.
-    pub(super) async fn replicate(&self, cdc: &Path, sink_uri: &str) -> Result<u64> {
-        let (dir, [start_ts, target_ts]) = (TempDir::new_in(&self.dir)?, self.timestamps);
-        let mut command = Command::new(cdc);
-        command.args(["run", "--tz=UTC", "--pd", &self.pd_url, "--sink-uri", sink_uri]);
-        command.args([format!("--start-ts={start_ts}"), format!("--target-ts={target_ts}")]);
-        command.args(["--checkpoint-interval=50ms", "--data-dir"]).arg(dir.path().join("data"));
-        let log = dir.path().join("cdc.log");
-        Process::spawn("cdc", &mut command, &log)?.succeed_within(WAIT_LIMIT).await?;
+    pub(super) async fn replicate(&self, sink_uri: &str) -> Result<u64> {
+        let dir = TempDir::new_in(&self.dir)?;
+        let log = self.upstream.replicate(sink_uri, self.timestamps, &[], dir.path()).await?;
         Ok(written(&log, "rows")?.iter().sum())
     }
 }
@@ -96,14 +79,6 @@ pub(super) async fn sysbench(source: &Server, table_rows: u64, arguments: &[&str
     let mut command = sysbench::command(source.port(), TABLES, table_rows)?;
     command.arg("--threads=4").args(arguments);
     Process::spawn("sysbench", &mut command, &dir.join("sysbench.log"))?.succeed_within(WAIT_LIMIT).await
-}
-
-/// Waits until the testbed has all of the binlog. Returns its end, and a ts that covers it.
-pub(super) async fn follow(source: &mut Conn, testbed: &mut Talker) -> Result<(Position, u64)> {
-    let status: Row = source.query_first("SHOW BINARY LOG STATUS").await?.context("the source has no binlog")?;
-    let end: Position = status.get(0).zip(status.get(1)).context("malformed binlog status")?;
-    let ts = testbed.hear(&format!("followed {} {} ", end.0, end.1)).await?.parse()?;
-    Ok((end, ts))
 }
 
 /// Each table's rows by its secondary index, and their checksum. Reading them also warms the buffer pool.

@@ -1,19 +1,18 @@
 //! One `cdc run` against a trace, from its start to the proof that it wrote everything.
 
 use std::fs;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use anyhow::{Result, ensure};
 use tempfile::TempDir;
 use tiderace_testbed::unstable::trace::Checked;
 
 use super::stage::Stage;
 use super::talker::Talker;
 use super::{WAIT_LIMIT, usage};
+use crate::e2e::checkpoint::Checkpoint;
 use crate::e2e::process::{Deadline, Process};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,6 +76,7 @@ pub(super) struct Cdc<'a, 'b> {
     /// From the start of the process until every table had a checkpoint above the start ts.
     pub(super) startup: Duration,
     pub(super) data_dir: PathBuf,
+    saved: Checkpoint,
     setup: Setup,
     dir: TempDir,
 }
@@ -111,7 +111,8 @@ impl<'a, 'b> Cdc<'a, 'b> {
         };
         let (spawned, start_ts) = (Instant::now(), stage.start_ts);
         let process = Process::spawn_as_wired("cdc", &mut command, &dir.path().join("cdc.log"))?;
-        let mut cdc = Self { stage, process, checker, startup: Duration::ZERO, data_dir, setup, dir };
+        let saved = Checkpoint::in_dir(&data_dir);
+        let mut cdc = Self { stage, process, checker, startup: Duration::ZERO, data_dir, saved, setup, dir };
         cdc.reach(start_ts + 1, |_, _| {}).await?;
         cdc.startup = spawned.elapsed();
         Ok(cdc)
@@ -124,7 +125,7 @@ impl<'a, 'b> Cdc<'a, 'b> {
         let end = cdc.stage.play().await?;
         cdc.reach(end, |_, _| {}).await?;
         let (seconds, cpu_seconds) = (began.elapsed().as_secs_f64(), usage::cpu_seconds(&cdc.process)?);
-        let peak_mib = usage::peak_rss_mib(&cdc.process)?;
+        let peak_mib = cdc.process.peak_rss_mib()?;
         let subscriptions = cdc.stage.testbed.hear("played").await?.parse()?;
         cdc.finish().await?;
         Ok(Cost { seconds, cpu_seconds, startup_cpu_seconds, peak_mib, subscriptions })
@@ -161,14 +162,9 @@ impl<'a, 'b> Cdc<'a, 'b> {
     }
 
     /// The lowest one saved, or 0 while a changefeed has none.
-    fn checkpoint(&self) -> Result<u64> {
-        let saved: Value = match fs::read(self.data_dir.join("checkpoint.json")) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(0),
-            json => serde_json::from_slice(&json?)?,
-        };
-        let changefeeds = saved["changefeeds"].as_object().context("checkpoint.json is malformed")?;
-        let lowest = changefeeds.values().map(|changefeed| changefeed["checkpoint"].as_u64()).min().flatten();
-        Ok(lowest.filter(|_| changefeeds.len() == usize::from(self.setup.changefeeds)).unwrap_or(0))
+    fn checkpoint(&mut self) -> Result<u64> {
+        self.saved.poll()?;
+        Ok(self.saved.ts().filter(|_| self.saved.count() == usize::from(self.setup.changefeeds)).unwrap_or(0))
     }
 
     /// Stops the process, and fails unless each changefeed has written the whole trace.

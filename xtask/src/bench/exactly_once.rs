@@ -1,10 +1,12 @@
 //! What `exactly-once=true` costs: the same traces into Kafka with and without it, read by a `read_committed` consumer.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rdkafka::Message;
 use rdkafka::consumer::BaseConsumer;
+use rdkafka::error::KafkaError;
 use serde_json::{Value, json};
 use tiderace_testbed::unstable::trace::{Trace, unix_micros};
 use tokio::task::spawn_blocking;
@@ -83,8 +85,10 @@ impl Rig {
     async fn throughput(&mut self, stage: &mut Stage<'_>, is_once: bool) -> Result<Value> {
         let (topic, rows) = (self.aim(stage, is_once).await?, stage.trace.rows);
         let cost = Cdc::replay(stage, SETUP).await?;
-        let consumer = committed_consumer(&self.broker.client(), &topic, PARTITIONS)?;
-        spawn_blocking(move || arrivals(&consumer, rows)).await??;
+        let mut config = self.broker.client().config();
+        config.set("enable.partition.eof", "true");
+        let consumer = committed_consumer(config, &topic, PARTITIONS)?;
+        spawn_blocking(move || expect_exactly(&consumer, rows)).await??;
         self.broker.client().delete_topics(&[&topic]).await?;
         Ok(rates(rows, cost.seconds, cost.cpu_seconds))
     }
@@ -92,7 +96,7 @@ impl Rig {
     /// From a resolved ts reaching a bare client to its rows reaching the consumer.
     async fn latency(&mut self, stage: &mut Stage<'_>, is_once: bool) -> Result<Value> {
         let (topic, rows) = (self.aim(stage, is_once).await?, stage.trace.rows);
-        let consumer = committed_consumer(&self.broker.client(), &topic, PARTITIONS)?;
+        let consumer = committed_consumer(self.broker.client().config(), &topic, PARTITIONS)?;
         let mut client = stage.bare_client().await?;
         let mut cdc = Cdc::start(stage, PACED_SETUP).await?;
         let end = cdc.stage.play().await?;
@@ -124,13 +128,38 @@ fn arrivals(consumer: &BaseConsumer, rows: u64) -> Result<Vec<(u64, u64)>> {
             ensure!(last.elapsed() < SILENCE_LIMIT, "the topic holds {} of {rows} rows", arrivals.len());
             continue;
         };
-        // A row ends with its commit ts. Parsing all of it would delay those behind it.
-        let text = std::str::from_utf8(message.payload().unwrap_or_default())?;
-        let (rest, ts) = text.trim_end_matches('}').rsplit_once(':').context("a message is not JSON")?;
-        if rest.ends_with(r#""commitTs""#) {
-            arrivals.push((ts.parse()?, unix_micros()));
+        if let Some(ts) = commit_ts(&message)? {
+            arrivals.push((ts, unix_micros()));
             last = Instant::now();
         }
     }
     Ok(arrivals)
+}
+
+/// Reads every partition to its end, so that a repeated row shows. The consumer has to report those ends.
+fn expect_exactly(consumer: &BaseConsumer, rows: u64) -> Result<()> {
+    let (mut found, mut at_end, mut last) = (0, BTreeSet::new(), Instant::now());
+    // An end can still move, since the broker marks a transaction as committed only after it has answered.
+    while found < rows || at_end.len() < PARTITIONS as usize {
+        match consumer.poll(Duration::from_secs(1)) {
+            Some(Err(KafkaError::PartitionEOF(partition))) => drop(at_end.insert(partition)),
+            Some(message) => {
+                let message = message?;
+                at_end.remove(&message.partition());
+                found += u64::from(commit_ts(&message)?.is_some());
+                last = Instant::now();
+            }
+            None => ensure!(last.elapsed() < SILENCE_LIMIT, "{found} of {rows} rows came, and the ends of {at_end:?}"),
+        }
+    }
+    ensure!(found == rows, "the topic holds {found} rows instead of {rows}");
+    Ok(())
+}
+
+/// `None` for a watermark.
+fn commit_ts(message: &impl Message) -> Result<Option<u64>> {
+    // A row ends with its commit ts. Parsing all of it would delay those behind it.
+    let text = std::str::from_utf8(message.payload().unwrap_or_default())?;
+    let (rest, ts) = text.trim_end_matches('}').rsplit_once(':').context("a message is not JSON")?;
+    Ok(rest.ends_with(r#""commitTs""#).then(|| ts.parse()).transpose()?)
 }

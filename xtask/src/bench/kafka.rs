@@ -17,6 +17,7 @@ use super::talker::Talker;
 use super::{Bench, usage};
 use crate::e2e::install;
 use crate::e2e::kafka::broker::{Broker, Listener, Options};
+use crate::e2e::mysql::BinlogPosition;
 use crate::workspace;
 
 pub(crate) const DEBEZIUM_SOURCE: &str = "xtask/java/DebeziumBaseline.java";
@@ -108,7 +109,7 @@ struct Rig<'a> {
 
 impl Rig<'_> {
     async fn start_debezium(&self) -> Result<Prompted> {
-        let (mut java, [(file, offset), _]) = (install::tool("java")?, &self.backlog.binlog);
+        let (mut java, [BinlogPosition { file, offset }, _]) = (install::tool("java")?, &self.backlog.binlog);
         java.args(["-Xms2g", "-Xmx2g", "-XX:+UseParallelGC", "-XX:-UsePerfData"]);
         java.args(["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp"]).arg(debezium_class_path().await?);
         java.arg(workspace::root().await?.join(DEBEZIUM_SOURCE)).arg(self.broker.address(Listener::Plain));
@@ -128,7 +129,7 @@ impl Rig<'_> {
         let topic = self.new_topic().await?;
         let uri = format!("kafka://{}/{topic}?protocol=debezium", self.broker.address(Listener::Plain));
         let (cpu_before, began) = (usage::children_cpu_seconds()?, Instant::now());
-        let rows = self.backlog.replicate(&self.bench.binaries.cdc, &uri).await?;
+        let rows = self.backlog.replicate(&uri).await?;
         let (seconds, cpu_seconds) = (began.elapsed().as_secs_f64(), usage::children_cpu_seconds()? - cpu_before);
         Ok((self.confirm(&topic, Cost { rows, seconds, cpu_seconds }).await?, topic))
     }
@@ -156,7 +157,7 @@ impl Rig<'_> {
     }
 
     async fn probe(&self, topics: &[&str]) -> Result<(Prompted, Found)> {
-        let mut command = Command::new(self.bench.binaries.kafka_probe());
+        let mut command = Command::new(self.bench.binaries.kafka_probe()?);
         command.arg(self.broker.address(Listener::Plain)).args(topics);
         let mut probe = Prompted::spawn("kafka_probe", command, self.backlog.dir.path())?;
         let found = serde_json::from_str(&probe.talker.hear("read").await?)?;

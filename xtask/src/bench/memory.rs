@@ -95,7 +95,7 @@ async fn measure(stage: &mut Stage<'_>, setup: Setup, stalls: bool) -> Result<Va
         Ok(cdc.stage.testbed.heard("played")?.is_some())
     })
     .await?;
-    let peak_while_receiving = usage::peak_rss_mib(&cdc.process)?;
+    let peak_while_receiving = cdc.process.peak_rss_mib()?;
     signal_reader(&mut cdc, Signal::CONT)?;
     cdc.reach(end, |cdc, _| disk.sample(cdc)).await?;
 
@@ -108,7 +108,7 @@ async fn measure(stage: &mut Stage<'_>, setup: Setup, stalls: bool) -> Result<Va
     .await?;
     let mut run = json!({
         "input_mib": input_mib,
-        "peak_mib": usage::peak_rss_mib(&cdc.process)?,
+        "peak_mib": cdc.process.peak_rss_mib()?,
         "peak_while_receiving_mib": peak_while_receiving,
         "peak_disk_mib": disk.peak_mib,
         "disk_per_input": disk.peak_mib / input_mib,

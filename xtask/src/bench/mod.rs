@@ -16,7 +16,8 @@ mod snapshot;
 mod stage;
 mod tables;
 mod talker;
-pub(crate) mod usage;
+mod upstream;
+mod usage;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -148,6 +149,10 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         Some(dir) => Binaries::in_dir(dir)?,
         None => Binaries::build(true).await?,
     };
+    if matches!(args.name, None | Some(Name::Kafka)) {
+        // Now, rather than after the benchmarks before it.
+        binaries.kafka_probe()?;
+    }
     let bench = Bench { args, binaries };
     let results = match bench.args.name {
         Some(name) => bench.measure(name).await?.1,

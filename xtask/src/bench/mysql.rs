@@ -1,6 +1,5 @@
 //! A backlog of sysbench transactions into MySQL, against MySQL's own replica.
 
-use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -8,10 +7,10 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
 use serde_json::{Value, json};
 
-use super::backlog::{Backlog, Position, contents};
+use super::backlog::{Backlog, contents};
 use super::figures::{Series, ratio};
 use super::{Bench, WAIT_LIMIT};
-use crate::e2e::mysql::{Options, Server};
+use crate::e2e::mysql::{BinlogPosition, Options, Server};
 use crate::e2e::process::Deadline;
 
 /// The same for both sides. A sync at each commit would cost the replica far more than `cdc`, so there is none. Nor
@@ -34,7 +33,7 @@ pub(super) async fn run(bench: &Bench) -> Result<Value> {
     let [mut replica, mut cdc] = ["replica", "cdc"].map(Series::new);
     for _ in bench.runs() {
         replica.push(backlog.replica().await.context("the replica")?);
-        cdc.push(backlog.cdc(&bench.binaries.cdc).await?);
+        cdc.push(backlog.cdc().await?);
     }
     let (replica, cdc) = (replica.summary(), cdc.summary());
     Ok(json!({
@@ -58,7 +57,7 @@ impl Backlog {
 
     async fn replica(&self) -> Result<Value> {
         let (_server, mut conn) = self.target().await?;
-        let ([(file, offset), last], port) = (&self.binlog, self.source.port());
+        let ([BinlogPosition { file, offset }, last], port) = (&self.binlog, self.source.port());
         conn.query_drop(format!(
             "CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = {port}, SOURCE_USER = 'root', \
              SOURCE_SSL = 0, GET_SOURCE_PUBLIC_KEY = 1, SOURCE_AUTO_POSITION = 0, SOURCE_LOG_FILE = '{file}', \
@@ -74,10 +73,10 @@ impl Backlog {
         self.confirm(&mut conn, began, changed_before).await.map(|(run, _)| run)
     }
 
-    async fn cdc(&self, binary: &Path) -> Result<Value> {
+    async fn cdc(&self) -> Result<Value> {
         let (server, mut conn) = self.target().await?;
         let (changed_before, began) = (rows_changed(&mut conn).await?, Instant::now());
-        let changes = self.replicate(binary, &server.url()).await?;
+        let changes = self.replicate(&server.url()).await?;
         let (mut run, changed) = self.confirm(&mut conn, began, changed_before).await?;
         (run["row_changes"], run["folded_share"]) = (changes.into(), (1.0 - changed as f64 / changes as f64).into());
         Ok(run)
@@ -93,7 +92,7 @@ impl Backlog {
     }
 }
 
-async fn wait_for_replica(conn: &mut Conn, [file, offset]: [&str; 2], end: &Position) -> Result<()> {
+async fn wait_for_replica(conn: &mut Conn, [file, offset]: [&str; 2], end: &BinlogPosition) -> Result<()> {
     let deadline = Deadline::after(WAIT_LIMIT);
     loop {
         let status: Row = conn.query_first("SHOW REPLICA STATUS").await?.context("it is not a replica")?;
@@ -101,7 +100,11 @@ async fn wait_for_replica(conn: &mut Conn, [file, offset]: [&str; 2], end: &Posi
             let error: String = status.get(column).unwrap_or_default();
             ensure!(error.is_empty(), "{error}");
         }
-        if status.get(file).zip(status.get(offset)).is_some_and(|at: Position| at >= *end) {
+        if status
+            .get(file)
+            .zip(status.get(offset))
+            .is_some_and(|(file, offset)| BinlogPosition { file, offset } >= *end)
+        {
             return Ok(());
         }
         deadline.tick(|| format!("{offset} to reach {end:?}")).await?;

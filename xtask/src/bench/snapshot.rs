@@ -8,9 +8,9 @@ use mysql_async::prelude::Queryable;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::backlog::{TABLES, contents, follow, sysbench};
+use super::backlog::{TABLES, contents, sysbench};
 use super::figures::{Series, ratio};
-use super::talker::Talker;
+use super::upstream::Upstream;
 use super::{Bench, WAIT_LIMIT, usage};
 use crate::e2e::mysql::{Mysql, Options, Server};
 use crate::e2e::process::Process;
@@ -23,16 +23,13 @@ const FLAGS: [&str; 3] =
     ["--innodb-buffer-pool-size=1G", "--innodb-redo-log-capacity=512M", "--innodb-flush-log-at-trx-commit=2"];
 
 /// The same tables in MySQL and in the testbed.
-struct Tables<'a> {
-    bench: &'a Bench,
+struct Tables {
     mysql: Mysql,
     source: Server,
-    pd_url: String,
     ts: u64,
     contents: Vec<(u64, u64)>,
     definitions: Vec<String>,
-    _testbed: Talker,
-    _shadow: Server,
+    upstream: Upstream,
     dir: TempDir,
 }
 
@@ -52,8 +49,8 @@ fn options(binlog: bool) -> Options {
     Options { binlog, flags: FLAGS.map(String::from).into(), ..Options::default() }
 }
 
-impl<'a> Tables<'a> {
-    async fn prepare(bench: &'a Bench) -> Result<Self> {
+impl Tables {
+    async fn prepare(bench: &Bench) -> Result<Self> {
         let (dir, mysql) = (TempDir::with_prefix("tiderace-bench-")?, Mysql::prepare().await?);
         let (source, shadow) =
             tokio::try_join!(mysql.start("source", options(true)), mysql.start("shadow", options(false)))?;
@@ -61,15 +58,11 @@ impl<'a> Tables<'a> {
         conn.query_drop("CREATE DATABASE sbtest").await?;
         sysbench(&source, bench.scaled(TABLE_ROWS).max(100), &["prepare"], dir.path()).await?;
 
-        let mut command = Command::new(&bench.binaries.testbed);
-        command.args(["serve", "--addr=127.0.0.1:0", "--resolved-ts-interval=100ms"]);
-        command.args(["--follow", &source.url(), "--shadow", &shadow.url()]);
-        command.arg(format!("--region-keys={REGION_KEYS}"));
-        let mut testbed = Talker::spawn("testbed", command, dir.path())?;
-        let pd_url = testbed.hear("ready").await?;
-        let (_, ts) = follow(&mut conn, &mut testbed).await?;
+        let region_keys = format!("--region-keys={REGION_KEYS}");
+        let mut upstream = Upstream::start(bench, &source, shadow, &[&region_keys], dir.path()).await?;
+        let (_, ts) = upstream.follow(&source).await?;
         let (contents, definitions) = (contents(&mut conn).await?, definitions(&source).await?);
-        Ok(Self { bench, mysql, source, pd_url, ts, contents, definitions, _testbed: testbed, _shadow: shadow, dir })
+        Ok(Self { mysql, source, ts, contents, definitions, upstream, dir })
     }
 
     fn rows(&self) -> u64 {
@@ -111,11 +104,8 @@ impl<'a> Tables<'a> {
 
     async fn cdc(&self, target: &Server) -> Result<()> {
         let dir = TempDir::new_in(&self.dir)?;
-        let mut command = Command::new(&self.bench.binaries.cdc);
-        command.args(["run", "--initial-snapshot", "--tz=UTC", "--pd", &self.pd_url, "--sink-uri", &target.url()]);
-        command.args([format!("--start-ts={}", self.ts), format!("--target-ts={}", self.ts + 1)]);
-        command.args(["--checkpoint-interval=50ms", "--data-dir"]).arg(dir.path().join("data"));
-        Process::spawn("cdc", &mut command, &dir.path().join("cdc.log"))?.succeed_within(WAIT_LIMIT).await
+        let timestamps = [self.ts, self.ts + 1];
+        self.upstream.replicate(&target.url(), timestamps, &["--initial-snapshot"], dir.path()).await.map(drop)
     }
 }
 

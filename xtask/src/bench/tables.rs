@@ -66,7 +66,7 @@ async fn measure(stage: &mut Stage<'_>) -> Result<Value> {
     let (end, mut lags) = (cdc.stage.play().await?, Vec::new());
     let lag = |checkpoint| unix_micros() as f64 / 1e6 - Ts(checkpoint).physical_ms() as f64 / 1e3;
     cdc.reach(end, |_, checkpoint| lags.push(lag(checkpoint))).await?;
-    let peak_mib = usage::peak_rss_mib(&cdc.process)?;
+    let peak_mib = cdc.process.peak_rss_mib()?;
     let run = json!({
         "tables": tables,
         "peak_mib": peak_mib,

@@ -31,12 +31,6 @@ fn ticks_in_seconds(pid: &str, field: usize) -> Result<f64> {
     Ok(ticks? / TICKS_PER_SECOND)
 }
 
-pub(crate) fn peak_rss_mib(process: &Process) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.id()))?;
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    Ok(kib.context("the process has ended")?.trim().parse::<f64>()? / 1024.0)
-}
-
 /// The blocks of the files under `dir`, those included that have no name and that the process holds open.
 pub(super) fn disk_mib(process: &Process, dir: &Path) -> f64 {
     // Files come and go meanwhile, so one that cannot be read is gone.
@@ -71,6 +65,6 @@ mod tests {
         assert_eq!(disk_mib(&sleep, &path).round(), 2.0);
         fs::remove_file(file).unwrap();
         assert_eq!(disk_mib(&sleep, &path).round(), 2.0);
-        assert!(peak_rss_mib(&sleep).unwrap() > 0.0 && cpu_seconds(&sleep).unwrap() < 10.0);
+        assert!(sleep.peak_rss_mib().unwrap() > 0.0 && cpu_seconds(&sleep).unwrap() < 10.0);
     }
 }

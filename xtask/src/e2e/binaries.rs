@@ -13,17 +13,12 @@ pub(crate) struct Binaries {
 
 impl Binaries {
     pub(crate) fn in_dir(dir: &Path) -> Result<Self> {
-        let find = |name| {
-            let file = std::path::absolute(dir.join(name))?;
-            ensure!(file.is_file(), "{} does not exist", file.display());
-            Ok(file)
-        };
-        Ok(Self { cdc: find("cdc")?, testbed: find("testbed")? })
+        Ok(Self { cdc: existing(&dir.join("cdc"))?, testbed: existing(&dir.join("testbed"))? })
     }
 
     /// Only `bench kafka` needs it.
-    pub(crate) fn kafka_probe(&self) -> PathBuf {
-        self.cdc.with_file_name("kafka_probe")
+    pub(crate) fn kafka_probe(&self) -> Result<PathBuf> {
+        existing(&self.cdc.with_file_name("kafka_probe"))
     }
 
     /// Builds them, and takes cargo's word for where they are.
@@ -33,4 +28,10 @@ impl Binaries {
         let executable = workspace::build_one(cargo.args(release.then_some("--release"))).await?;
         Self::in_dir(executable.parent().context("the executable has no directory")?)
     }
+}
+
+fn existing(file: &Path) -> Result<PathBuf> {
+    let file = std::path::absolute(file)?;
+    ensure!(file.is_file(), "{} does not exist", file.display());
+    Ok(file)
 }

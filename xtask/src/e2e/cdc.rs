@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::checkpoint::Checkpoint;
 use super::process::{Deadline, Process};
 
 const STOP_LIMIT: Duration = Duration::from_secs(90);
+const REFUSAL_LIMIT: Duration = Duration::from_secs(120);
 const CLOUD_PREFIXES: [&str; 3] = ["AWS_", "AZURE_", "GOOGLE_"];
 /// The changefeed file, unless another is given.
 pub(crate) const EVERY_TABLE: &str = "force-replicate = true\n";
@@ -21,7 +22,7 @@ pub(crate) struct Cdc {
     pub(crate) checkpoint_interval: &'static str,
     binary: PathBuf,
     dir: PathBuf,
-    /// `None` between `kill` and `start`.
+    /// `None` while it is down.
     process: Option<Process>,
     /// The size of the log when this life began.
     logged_before: u64,
@@ -31,16 +32,27 @@ pub(crate) struct Cdc {
 impl Cdc {
     /// Does not start it. `dir` receives the log, the settings and the data directory.
     pub(crate) fn new(binary: &Path, pd_url: &str, sink_uri: &str, zone: &str, dir: &Path) -> Result<Self> {
-        fs::write(dir.join("changefeed.toml"), EVERY_TABLE)?;
-        Ok(Self {
-            arguments: ["--pd", pd_url, "--sink-uri", sink_uri, "--tz", zone].map(str::to_owned).into(),
+        let arguments = ["--pd", pd_url, "--sink-uri", sink_uri, "--tz", zone].map(str::to_owned);
+        Self::with(binary, arguments.into(), EVERY_TABLE, dir)
+    }
+
+    /// Another with the same arguments, in a new directory. Does not start it.
+    pub(crate) fn sibling(&self, dir: &Path, settings: &str) -> Result<Self> {
+        fs::create_dir(dir)?;
+        Self::with(&self.binary, self.arguments.clone(), settings, dir)
+    }
+
+    fn with(binary: &Path, arguments: Vec<String>, settings: &str, dir: &Path) -> Result<Self> {
+        let cdc = Self {
+            arguments,
             checkpoint_interval: "20ms",
             binary: binary.to_owned(),
             dir: dir.to_owned(),
             process: None,
             logged_before: 0,
             checkpoint: Checkpoint::in_dir(&dir.join("data")),
-        })
+        };
+        cdc.configure(settings).map(|()| cdc)
     }
 
     /// Adds a changefeed, at the next start.
@@ -100,6 +112,30 @@ impl Cdc {
         }
         self.process.take().context("cdc is not running")?.terminate(STOP_LIMIT).await?;
         self.check()
+    }
+
+    /// Expects it to exit with 1, and with an error that has all of `words` in one line. Returns that error.
+    pub(crate) async fn await_refusal(&mut self, words: &[&str]) -> Result<String> {
+        let mut process = self.process.take().context("cdc is not running")?;
+        let deadline = Deadline::after(REFUSAL_LIMIT);
+        while process.check_alive().is_ok() {
+            self.checkpoint.poll()?;
+            deadline.tick(|| format!("cdc to fail with {words:?}\n{}", process.log_tail())).await?;
+        }
+        self.checkpoint.poll()?;
+        let status = process.end_within(STOP_LIMIT).await?;
+
+        // The log goes on from earlier lives, and an error may take several lines.
+        let log = fs::read(self.log_file())?;
+        let log = String::from_utf8_lossy(log.get(self.logged_before as usize..).unwrap_or_default());
+        let error: Vec<_> = log.lines().skip_while(|line| !line.starts_with("error: ")).collect();
+        let is_clear = error.iter().any(|line| words.iter().all(|word| line.contains(word)));
+        let tail = process.log_tail();
+        ensure!(
+            status.code() == Some(1) && is_clear,
+            "expected a refusal with {words:?}, but cdc ended ({status})\n{tail}"
+        );
+        Ok(error.join("\n"))
     }
 
     /// Fails if it has ended unasked or its checkpoint has fallen.

@@ -19,28 +19,28 @@ struct Changefeed {
 }
 
 /// The checkpoints of the changefeeds in a data directory.
-pub(super) struct Checkpoint {
+pub(crate) struct Checkpoint {
     file: PathBuf,
     changefeeds: BTreeMap<String, Changefeed>,
 }
 
 impl Checkpoint {
-    pub(super) fn in_dir(data_dir: &Path) -> Self {
+    pub(crate) fn in_dir(data_dir: &Path) -> Self {
         Self { file: data_dir.join("checkpoint.json"), changefeeds: BTreeMap::new() }
     }
 
     /// The lowest as of the last poll. `None` until a changefeed has fixed its start.
-    pub(super) fn ts(&self) -> Option<u64> {
+    pub(crate) fn ts(&self) -> Option<u64> {
         self.changefeeds.values().map(|changefeed| changefeed.checkpoint).min()
     }
 
     /// How many changefeeds have fixed their start.
-    pub(super) fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> usize {
         self.changefeeds.len()
     }
 
     /// Reads the file. Fails if it is torn, or if a checkpoint has fallen or vanished.
-    pub(super) fn poll(&mut self) -> Result<()> {
+    pub(crate) fn poll(&mut self) -> Result<()> {
         let changefeeds = match fs::read(&self.file) {
             Err(error) if error.kind() == ErrorKind::NotFound => BTreeMap::new(),
             json => serde_json::from_slice::<Saved>(&json?).context("checkpoint.json is malformed")?.changefeeds,

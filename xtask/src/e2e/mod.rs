@@ -5,7 +5,7 @@ pub(crate) mod binaries;
 mod cases;
 pub(crate) mod cdc;
 pub(crate) mod certificates;
-mod checkpoint;
+pub(crate) mod checkpoint;
 mod cluster;
 mod console;
 pub(crate) mod etcd;
@@ -24,16 +24,18 @@ mod routing;
 pub(crate) mod server;
 mod sink;
 mod snapshot;
-mod sql;
+pub(crate) mod sql;
 mod storage;
 pub(crate) mod sysbench;
 mod tables;
 mod verify;
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 use tokio::sync::OnceCell;
 
@@ -79,9 +81,12 @@ enum Suite {
 pub(crate) struct Args {
     /// The suite to run [default: all]
     suite: Option<Suite>,
-    /// Run only the cases whose name contains this.
+    /// Run only the cases whose name contains this. May be repeated.
     #[arg(long, value_name = "SUBSTRING")]
-    only: Option<String>,
+    only: Vec<String>,
+    /// Those of `only` that have selected a case.
+    #[arg(skip)]
+    matched: RefCell<BTreeSet<String>>,
     /// Run the .sql files in this directory, and nothing else.
     #[arg(long, value_name = "DIR")]
     cases: Option<PathBuf>,
@@ -118,7 +123,48 @@ pub(crate) struct Args {
 impl Args {
     /// Whether `--only` lets the case called `name` run.
     pub(crate) fn selects(&self, name: &str) -> bool {
-        self.only.as_ref().is_none_or(|only| name.contains(only))
+        let matching: Vec<_> = self.only.iter().filter(|only| name.contains(*only)).collect();
+        self.matched.borrow_mut().extend(matching.iter().copied().cloned());
+        self.only.is_empty() || !matching.is_empty()
+    }
+
+    /// `None` stands for all.
+    fn chosen_suite(&self) -> Option<Suite> {
+        self.suite.or(self.cases.as_ref().map(|_| Suite::Sql))
+    }
+
+    /// Refuses a flag that would be ignored, since the run would then pass for one that it is not.
+    fn check_flags(&self) -> Result<()> {
+        use Suite::{Api, Cluster, Console, ExactlyOnce, Filters, Kafka, Routing, Snapshot, Sql, Storage, Verify};
+        let scripted = |others: &[Suite]| [&[Sql, Kafka, Storage, Routing], others].concat();
+        let sampled = scripted(&[ExactlyOnce, Filters, Api, Cluster, Snapshot, Console, Verify]);
+        let chosen = self.chosen_suite();
+        // A run of all suites takes the last three, which do not change what a case checks.
+        for (flag, is_given, suites) in [
+            ("--cases", self.cases.is_some(), scripted(&[Verify])),
+            ("--initial-snapshot", self.initial_snapshot, scripted(&[])),
+            ("--kills", self.kills, scripted(&[])),
+            ("--chaos", self.chaos.is_some(), scripted(&[Filters, Snapshot, Verify])),
+            ("--protocol", !self.protocol.is_empty(), vec![Kafka, Storage]),
+            ("--sample", chosen.is_some() && self.sample.is_some(), sampled),
+            ("--jobs", chosen.is_some() && self.jobs.get() > 1, scripted(&[Filters, Verify])),
+            ("--screenshots", chosen.is_some() && self.screenshots.is_some(), vec![Console]),
+        ] {
+            if is_given && !chosen.is_some_and(|chosen| suites.contains(&chosen)) {
+                let values = suites.iter().filter_map(Suite::to_possible_value);
+                let names: Vec<_> = values.map(|value| format!("`{}`", value.get_name())).collect();
+                bail!("{flag} is only for {}", names.join(", "));
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses a `--protocol` that is not among `known`.
+    fn check_protocols(&self, known: &[&str]) -> Result<()> {
+        for name in &self.protocol {
+            ensure!(known.contains(&name.as_str()), "{name} is not among the protocols: {}", known.join(", "));
+        }
+        Ok(())
     }
 
     /// Whether `--protocol` lets the protocol called `name` run.
@@ -140,11 +186,8 @@ impl Args {
 }
 
 pub(crate) async fn run(args: &Args, report: &mut Report) -> Result<()> {
-    let chosen = args.suite.or(args.cases.as_ref().map(|_| Suite::Sql));
-    let runs_cases = matches!(chosen, Some(Suite::Sql | Suite::Kafka | Suite::Storage | Suite::Routing));
-    let takes_cases = runs_cases || chosen == Some(Suite::Verify);
-    ensure!(args.cases.is_none() || takes_cases, "only `sql`, `kafka`, `storage`, `routing` and `verify` take --cases");
-    ensure!(!args.initial_snapshot || runs_cases, "--initial-snapshot is for `sql`, `kafka`, `storage` and `routing`");
+    args.check_flags()?;
+    let chosen = args.chosen_suite();
     let prepared = OnceCell::new();
     let mysql = || prepared.get_or_try_init(Mysql::prepare);
     for &suite in Suite::value_variants() {
@@ -169,5 +212,36 @@ pub(crate) async fn run(args: &Args, report: &mut Report) -> Result<()> {
             Suite::Cluster => cluster::run(args, mysql().await?, report).await?,
         }
     }
+    for only in &args.only {
+        ensure!(args.matched.borrow().contains(only), "--only {only} selects no case");
+    }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        args: Args,
+    }
+
+    fn parse(line: &str) -> Args {
+        Line::parse_from(["e2e"].into_iter().chain(line.split(' '))).args
+    }
+
+    #[test]
+    fn a_flag_that_would_be_ignored_is_refused() {
+        for line in ["sql --chaos 1 --kills", "filters --chaos 1", "--cases dir --kills", "--sample 3 --jobs 2"] {
+            parse(line).check_flags().expect(line);
+        }
+        for line in ["--kills", "filters --kills", "api --chaos 1", "sql --protocol csv", "faults --sample 1"] {
+            parse(line).check_flags().expect_err(line);
+        }
+        parse("storage --protocol csv --protocol cvs").check_protocols(&["csv"]).unwrap_err();
+    }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, OptsBuilder};
+use mysql_async::{Conn, OptsBuilder, Row};
 use tempfile::TempDir;
 
 use super::certificates::Certificates;
@@ -98,6 +98,13 @@ impl Mysql {
     }
 }
 
+/// A place in a server's binlog. File names sort by age.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct BinlogPosition {
+    pub(crate) file: String,
+    pub(crate) offset: u64,
+}
+
 /// One server. Dropping it kills the process and removes its files.
 pub(crate) struct Server {
     // Declared before `dir`, so that it ends before its files go.
@@ -137,6 +144,20 @@ impl Server {
         let mut conn = conn.with_context(context)?.with_context(context)?;
         conn.query_drop("SET NAMES utf8mb4").await?;
         Ok(conn)
+    }
+
+    /// Runs statements in a session of their own, and fails at the first that does.
+    pub(crate) async fn execute(&self, statements: &str) -> Result<()> {
+        let mut session = self.connect().await?;
+        session.query_drop(statements).await.with_context(|| format!("{statements:.2000}"))?;
+        Ok(session.disconnect().await?)
+    }
+
+    /// Where it will log its next commit.
+    pub(crate) async fn binlog_end(&self) -> Result<BinlogPosition> {
+        let status: Option<Row> = self.connect().await?.query_first("SHOW BINARY LOG STATUS").await?;
+        let end = status.and_then(|row| Some(BinlogPosition { file: row.get(0)?, offset: row.get(1)? }));
+        end.with_context(|| format!("{} has no binlog", self.name))
     }
 
     /// Fails with the tail of the log if the server has ended.

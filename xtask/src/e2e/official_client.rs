@@ -14,6 +14,7 @@ use tiderace_testbed::unstable::cluster::{Cluster, ClusterOptions};
 use tiderace_tikv::{Options, TikvCluster, Timeouts};
 
 use super::Args;
+use super::cases::limited;
 use super::process::{Deadline, stdout_of};
 use crate::report::Report;
 use crate::workspace;
@@ -24,12 +25,12 @@ const LIMIT: Duration = Duration::from_secs(120);
 
 pub(super) async fn run(args: &Args, report: &mut Report) {
     if args.selects(NAME) {
-        report.record(NAME, check().await);
+        let outcome = async { limited(check(build().await?)).await };
+        report.record(NAME, outcome.await);
     }
 }
 
-async fn check() -> Result<()> {
-    let program = build().await?;
+async fn check(program: PathBuf) -> Result<()> {
     let options = ClusterOptions { resolved_ts_interval: Duration::from_millis(25), ..ClusterOptions::default() };
     let cluster = Cluster::start(options).await?;
     let span = Span::whole(TableId(100));

@@ -41,6 +41,13 @@ impl Process {
         self.child.id()
     }
 
+    /// Its peak resident memory so far, from Linux's `/proc`.
+    pub(crate) fn peak_rss_mib(&self) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
+        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        Ok(kib.context("the process has ended")?.trim().parse::<f64>()? / 1024.0)
+    }
+
     /// Fails with the tail of the log if the program has ended.
     pub(crate) fn check_alive(&mut self) -> Result<()> {
         self.child.try_wait()?.map_or(Ok(()), |status| Err(self.ended(status)))

@@ -16,7 +16,7 @@ use super::etcd::Etcd;
 use super::ports;
 use super::process::{Deadline, Process};
 use super::sql::servers::Servers;
-use super::sql::testbed::Testbed;
+use super::sql::testbed::{Testbed, follow_arguments, serve_command};
 
 const START_LIMIT: Duration = Duration::from_secs(90);
 const STOP_LIMIT: Duration = Duration::from_secs(60);
@@ -47,10 +47,10 @@ impl Rig {
     /// Returns once every node is ready. `dir` receives all logs and data.
     pub(crate) async fn start(binaries: &Binaries, dir: &Path, options: Options<'_>) -> Result<Self> {
         let etcd = Etcd::start(dir).await?;
-        let mut command = Command::new(&binaries.testbed);
-        command.args(["serve", "--addr", "127.0.0.1:0", "--resolved-ts-interval", "100ms", "--etcd", etcd.url()]);
+        let mut command = serve_command(&binaries.testbed, "100ms");
+        command.args(["--etcd", etcd.url()]);
         if let Some(servers) = options.follow {
-            command.args(["--follow", &servers.source.url(), "--shadow", &servers.shadow.url()]);
+            command.args(follow_arguments(&servers.source, &servers.shadow));
         }
         command.args(options.testbed_arguments);
         let testbed = Testbed::launch(command, dir).await?;
@@ -64,10 +64,7 @@ impl Rig {
 
     /// Starts one more node, the last of `nodes`.
     pub(crate) async fn add_node(&mut self) -> Result<()> {
-        let name = format!("cdc-{}", self.nodes.len());
-        let mut node = Node::new(&self.cdc, self.testbed.pd_url(), &self.dir, &name)?;
-        node.configure(&self.settings)?;
-        node.start().await?;
+        let node = Node::launch(&self.cdc, self.testbed.pd_url(), &self.dir, self.nodes.len(), &self.settings).await?;
         self.nodes.push(node);
         Ok(())
     }
@@ -105,6 +102,13 @@ impl Node {
         };
         node.configure("")?;
         Ok(node)
+    }
+
+    /// Starts the node `cdc-NUMBER` with `settings` as its configuration file.
+    pub(crate) async fn launch(binary: &Path, pd_url: &str, dir: &Path, number: usize, settings: &str) -> Result<Self> {
+        let mut node = Self::new(binary, pd_url, dir, &format!("cdc-{number}"))?;
+        node.configure(settings)?;
+        node.start().await.map(|()| node)
     }
 
     /// `127.0.0.1:PORT`

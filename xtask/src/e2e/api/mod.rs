@@ -25,9 +25,8 @@ use self::openapi::Contract;
 use self::site::Site;
 use super::Args;
 use super::binaries::Binaries;
-use super::cases::{new_dir, with_logs};
+use super::cases::{Sampling, cdc_logs, check_no_panic, limited, new_dir, select, with_logs};
 use super::mysql::{Mysql, Options, Server};
-use super::sql::runner::is_sampled;
 use crate::report::Report;
 
 /// The cases spend most of their time waiting, but some start clusters of their own.
@@ -63,7 +62,7 @@ impl Suite<'_> {
 
     /// Runs statements downstream.
     async fn sql(&self, statements: &str) -> Result<()> {
-        Ok(self.downstream.connect().await?.query_drop(statements).await?)
+        self.downstream.execute(statements).await
     }
 
     /// The first value that a query gives downstream. It is empty if there is none.
@@ -79,29 +78,20 @@ impl Suite<'_> {
 }
 
 pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Result<()> {
-    let selected: Vec<_> = CASES.iter().filter(|(name, _)| args.selects(name)).collect();
-    if selected.is_empty() {
+    let sampled = select(CASES.iter().copied(), Sampling::Spread, args, report);
+    if sampled.is_empty() {
         return Ok(());
     }
-    let (total, sample) = (selected.len(), args.sample.map_or(usize::MAX, usize::from));
     let mut dir = new_dir()?;
     let (binaries, downstream) = (args.binaries().await?, mysql.start("downstream", Options::default()).await?);
     let suite =
         Suite { binaries, mysql, downstream, contract: Rc::default(), shared: OnceCell::new(), dir: dir.path() };
     suite.sql(&format!("CREATE USER cdc IDENTIFIED BY '{SECRET}'; GRANT ALL ON *.* TO cdc")).await?;
 
-    let run = async |&(name, case): &(&'static str, Case)| {
+    let run = async |(name, case): (&'static str, Case)| {
         let started = Instant::now();
-        (name, case(&suite).await.map(|()| started.elapsed()))
+        (name, limited(case(&suite)).await.map(|()| started.elapsed()))
     };
-    let mut sampled = Vec::new();
-    for (index, case) in selected.into_iter().enumerate() {
-        if is_sampled(index, total, sample) {
-            sampled.push(case);
-        } else {
-            report.skip(case.0, "not in the sample");
-        }
-    }
     let (is_whole, mut has_failed) = (sampled.len() == CASES.len(), false);
     let mut running = stream::iter(sampled).map(run).buffer_unordered(AT_ONCE);
     let mut fail = |report: &mut Report, name: &str, error: anyhow::Error| {
@@ -128,18 +118,12 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
 }
 
 fn check_logs(dir: &Path) -> Result<()> {
+    check_no_panic(dir)?;
     let mut read = 0;
-    for site in fs::read_dir(dir)? {
-        for file in fs::read_dir(site?.path())? {
-            let file = file?;
-            let name = file.file_name().to_string_lossy().into_owned();
-            if name.starts_with("cdc") && name.ends_with(".log") {
-                let log = String::from_utf8_lossy(&fs::read(file.path())?).into_owned();
-                let check = |line: &str| keeps_secrets(line).and(check::lacks(line, "panicked at"));
-                log.lines().try_for_each(check).with_context(|| file.path().display().to_string())?;
-                read += log.len();
-            }
-        }
+    for file in cdc_logs(dir)? {
+        let log = String::from_utf8_lossy(&fs::read(&file)?).into_owned();
+        log.lines().try_for_each(keeps_secrets).with_context(|| file.display().to_string())?;
+        read += log.len();
     }
     anyhow::ensure!(read > 0, "no node has logged anything");
     Ok(())

@@ -19,7 +19,7 @@ use futures::stream::{FuturesUnordered, StreamExt};
 
 use self::run::Ground;
 use super::Args;
-use super::cases::{Attempt, cases};
+use super::cases::{Attempt, Sampling, cases, limited, select};
 use super::mysql::Mysql;
 use super::sql::servers::Servers;
 use crate::report::Report;
@@ -60,31 +60,27 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
     // These spend their time waiting, so all run at once.
     let run = async |(name, case): (&'static str, StoreCase)| {
         let attempt = Attempt::begin()?;
-        let outcome = case(attempt.dir()).await;
+        let outcome = limited(case(attempt.dir())).await;
         anyhow::Ok((attempt, name, outcome))
     };
-    let store_cases = chosen(STORE_CASES, args.sample.map(|_| SAMPLED_STORE_CASES), args);
+    let store_cases = select(STORE_CASES.iter().copied(), Sampling::Fixed(SAMPLED_STORE_CASES), args, report);
     let mut running: FuturesUnordered<_> = store_cases.into_iter().map(run).collect();
     while let Some(ended) = running.next().await {
         let (attempt, name, outcome) = ended?;
         attempt.record(report, name, outcome);
     }
 
-    let cases = chosen(CASES, args.sample.map(usize::from), args);
+    let cases = select(CASES.iter().copied(), Sampling::First, args, report);
     if cases.is_empty() {
         return Ok(());
     }
     let (binaries, mut servers) = (args.binaries().await?, Servers::start(mysql).await?);
     for (name, case) in cases {
         let attempt = Attempt::begin()?;
-        let outcome = case(Ground { binaries: &binaries, servers: &mut servers, dir: attempt.dir() }).await;
+        let outcome = limited(case(Ground { binaries: &binaries, servers: &mut servers, dir: attempt.dir() })).await;
         servers.copy_logs(attempt.dir())?;
         attempt.record_measured(report, name, outcome);
         servers.clear().await?;
     }
     Ok(())
-}
-
-fn chosen<T: Copy>(cases: &[(&'static str, T)], sample: Option<usize>, args: &Args) -> Vec<(&'static str, T)> {
-    cases.iter().take(sample.unwrap_or(cases.len())).filter(|(name, _)| args.selects(name)).copied().collect()
 }

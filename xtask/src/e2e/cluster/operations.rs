@@ -52,12 +52,14 @@ async fn restart(run: &mut Run<'_>, node: usize) -> Result<()> {
 
 /// SIGTERM alone, as Kubernetes sends it: the node hands its work over rather than letting its lease run out.
 pub(super) async fn terminated_nodes_hand_over(ground: Ground<'_>) -> Result<String> {
-    let (mut run, mut pauses) = (Run::start(ground, Plan::default()).await?, Vec::new());
+    // So long that a lease which runs out cannot pass for a hand-over.
+    let plan = Plan { lease: Duration::from_secs(60), ..Plan::default() };
+    let (mut run, mut pauses) = (Run::start(ground, plan).await?, Vec::new());
     for node in 0..3 {
         run.asked = (node + 1) % 3;
         run.rig.nodes[node].terminate().await?;
         let pause = run.progress().await?;
-        ensure!(pause < run.lease, "the checkpoint stood still for {pause:.1?}");
+        ensure!(pause < run.lease / 2, "the checkpoint stood still for {pause:.1?}");
         pauses.push(pause);
         run.rig.nodes[node].start().await?;
         run.settle().await?;

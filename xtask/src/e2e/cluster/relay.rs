@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::e2e::sink::proxy::listen;
+use crate::e2e::ports::listen;
 
 /// Marks the write that is to be delayed.
 pub(super) const MARKER: &str = "delayed on its way";

@@ -156,9 +156,6 @@ impl<'a> Run<'a> {
         let rows = self.servers.compare(|_| true, None).await?;
         ensure!(rows >= LEAST_ROWS, "only {rows} rows were compared");
         futures::future::try_join_all(self.rig.nodes.iter_mut().map(|node| node.terminate())).await?;
-        for node in &self.rig.nodes {
-            ensure!(!node.log()?.contains("panicked"), "a task has panicked on {}", node.address());
-        }
         self.check()
     }
 

@@ -1,17 +1,16 @@
 //! The steps about what must not happen: markup that runs, and changes by other origins or without a user.
 
 use std::fs;
-use std::net::Ipv4Addr;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpStream};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::net::TcpStream;
 
 use super::browser::{NAMED_HOST, WAIT_LIMIT, element};
 use super::story::{PASSWORD, Story};
+use crate::e2e::ports::listen;
 use crate::e2e::process::{Deadline, Process};
 
 const MARKUP: &str = r#""><img src=x onerror=alert(1)><u>&amp;"#;
@@ -65,13 +64,7 @@ impl Story {
     }
 
     pub(super) async fn other_origins_can_change_nothing(&mut self) -> Result<()> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let other = listener.local_addr()?.port();
-        let _serving = AbortOnDropHandle::new(tokio::spawn(async move {
-            while let Ok((stream, _)) = listener.accept().await {
-                tokio::spawn(serve_other_page(stream));
-            }
-        }));
+        let (other, _serving) = listen(serve_other_page).await?;
         let own = self.nodes[0].address().to_owned();
         let named = own.replace("127.0.0.1", NAMED_HOST);
         let pause = |address: &str| json!(format!("http://{address}/api/v2/changefeeds/archive/pause"));

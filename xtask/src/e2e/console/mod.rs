@@ -10,7 +10,7 @@ use futures::future::LocalBoxFuture;
 
 use self::story::Story;
 use super::Args;
-use super::cases::{cases, new_dir, with_logs};
+use super::cases::{cases, limited, new_dir, record_panics, with_logs};
 use super::mysql::Mysql;
 use crate::report::Report;
 
@@ -44,7 +44,7 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
             report.skip(name, "an earlier step has failed");
         } else {
             let began = std::time::Instant::now();
-            match step(&mut story).await.and_then(|()| story.page_has_kept_to_itself()) {
+            match limited(step(&mut story)).await.and_then(|()| story.page_has_kept_to_itself()) {
                 Ok(()) => report.pass(format_args!("{name} ({:.1?})", began.elapsed())),
                 Err(error) => {
                     has_failed = true;
@@ -55,5 +55,6 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
     }
     drop(story);
     dir.disable_cleanup(has_failed);
+    record_panics(report, "console", dir);
     Ok(())
 }

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use mysql_async::prelude::Queryable;
 use serde_json::{Value, json};
 use tiderace_common::{KeyValueStore, MAX_COMMIT_SIZE, Write};
 use tiderace_testbed::unstable::cluster::{Cluster, ClusterOptions};
@@ -47,22 +46,23 @@ impl Story {
         let (dir, screenshots) = (dir.to_owned(), args.screenshots.clone());
         let mut story = Self { browser, nodes: Vec::new(), tidb, downstream, cdc, dir, etcd, screenshots, last_row: 0 };
 
-        story.sql(&format!("CREATE USER cdc IDENTIFIED BY '{PASSWORD}'; GRANT ALL ON *.* TO cdc")).await?;
-        story.sql("CREATE DATABASE shop").await?;
+        story
+            .downstream
+            .execute(&format!("CREATE USER cdc IDENTIFIED BY '{PASSWORD}'; GRANT ALL ON *.* TO cdc"))
+            .await?;
+        story.downstream.execute("CREATE DATABASE shop").await?;
         story.tidb.create_database("shop").await?;
         for table in TABLES {
             story.create_table("shop", table).await?;
-            story.sql(&format!("CREATE TABLE shop.{table} (id INT PRIMARY KEY)")).await?;
+            story.downstream.execute(&format!("CREATE TABLE shop.{table} (id INT PRIMARY KEY)")).await?;
         }
         story.add_node("").await?;
         story.add_node("").await.map(|()| story)
     }
 
     pub(super) async fn add_node(&mut self, settings: &str) -> Result<()> {
-        let name = format!("cdc-{}", self.nodes.len());
-        let mut node = Node::new(&self.cdc, &self.tidb.cluster().pd_url(), &self.dir, &name)?;
-        node.configure(settings)?;
-        node.start().await?;
+        let pd_url = self.tidb.cluster().pd_url();
+        let node = Node::launch(&self.cdc, &pd_url, &self.dir, self.nodes.len(), settings).await?;
         self.nodes.push(node);
         Ok(())
     }
@@ -95,10 +95,6 @@ impl Story {
         let info = self.info(id).await?;
         ensure!(info["state"] == state, "{id} is not {state}: {info}");
         Ok(())
-    }
-
-    pub(super) async fn sql(&self, statements: &str) -> Result<()> {
-        Ok(self.downstream.connect().await?.query_drop(statements).await?)
     }
 
     pub(super) async fn create_table(&self, database: &str, table: &str) -> Result<()> {

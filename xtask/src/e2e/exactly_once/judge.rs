@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::Value;
 use tokio::task::spawn_blocking;
 
@@ -17,8 +17,8 @@ const SNAPSHOT_DDLS: u64 = 10;
 const REQUEST_LIMIT: Duration = Duration::from_secs(10);
 
 /// Follows the first `partitions` of `topic` from their beginning.
-pub(crate) fn committed_consumer(client: &Client, topic: &str, partitions: i32) -> Result<BaseConsumer> {
-    let (mut config, mut assignment) = (client.config(), TopicPartitionList::new());
+pub(crate) fn committed_consumer(mut config: ClientConfig, topic: &str, partitions: i32) -> Result<BaseConsumer> {
+    let mut assignment = TopicPartitionList::new();
     config.set("isolation.level", "read_committed").set("group.id", "judge").set("enable.auto.commit", "false");
     config.set("fetch.wait.max.ms", "100").set("fetch.error.backoff.ms", "100").set("fetch.queue.backoff.ms", "10");
     let consumer: BaseConsumer = config.set("auto.offset.reset", "error").create()?;
@@ -45,7 +45,7 @@ pub(super) async fn is_settled(client: &Client, topic: &str, partitions: i32) ->
 
 /// Whether a consumer's first record of `topic` has an offset above 0.
 pub(super) async fn has_lost_its_first_record(client: &Client, topic: &str) -> bool {
-    let Ok(consumer) = committed_consumer(client, topic, 1) else { return false };
+    let Ok(consumer) = committed_consumer(client.config(), topic, 1) else { return false };
     let ask = move || consumer.poll(REQUEST_LIMIT).is_some_and(|first| first.is_ok_and(|first| first.offset() > 0));
     spawn_blocking(ask).await.unwrap_or(false)
 }
@@ -65,7 +65,8 @@ pub(super) struct Judge {
 
 impl Judge {
     pub(super) fn new(client: &Client, topic: &str, partitions: i32) -> Result<Self> {
-        let (consumer, watermarks) = (committed_consumer(client, topic, partitions)?, vec![0; partitions as usize]);
+        let (consumer, watermarks) =
+            (committed_consumer(client.config(), topic, partitions)?, vec![0; partitions as usize]);
         let (changes, ddls, homes, late) = Default::default();
         Ok(Self { consumer, changes, ddls, watermarks, homes, late })
     }

@@ -16,7 +16,7 @@ pub(crate) use self::judge::committed_consumer;
 use self::relay::Relay;
 use self::rig::Ground;
 use super::Args;
-use super::cases::{Attempt, cases};
+use super::cases::{Attempt, Sampling, cases, limited, select};
 use super::kafka::broker::{Broker, Listener, Options};
 use crate::report::Report;
 
@@ -48,21 +48,20 @@ const CASES: &[(&str, Case)] = cases!["":
 ];
 
 pub(super) async fn run(args: &Args, report: &mut Report) -> Result<()> {
-    let name = |case: &str| format!("exactly-once/{case}");
-    let sampled = CASES.iter().take(args.sample.map_or(CASES.len(), usize::from));
-    let cases: Vec<_> = sampled.filter(|(case, _)| args.selects(&name(case))).collect();
+    let named = CASES.iter().map(|&(topic, case)| (format!("exactly-once/{topic}"), (topic, case)));
+    let cases = select(named, Sampling::First, args, report);
     if cases.is_empty() {
         return Ok(());
     }
     let (binaries, relay) = (args.binaries().await?, Relay::start().await?);
     let properties = vec![ONE_COORDINATOR.to_owned(), PROMPT_UPKEEP.to_owned()];
     let mut broker = Broker::start(Options { advertised_port: Some(relay.port), properties, secured: false }).await?;
-    for (topic, case) in cases {
+    for (name, (topic, case)) in cases {
         relay.lead_to(broker.port(Listener::Plain));
         let attempt = Attempt::begin()?;
         let ground = Ground { broker: &mut broker, relay: &relay, cdc: &binaries.cdc, dir: attempt.dir(), topic };
-        let outcome = case(ground).await;
-        attempt.record_measured(report, name(topic), outcome);
+        let outcome = limited(case(ground)).await;
+        attempt.record_measured(report, name, outcome);
     }
     Ok(())
 }

@@ -43,11 +43,8 @@ impl Rig<Nodes> {
     async fn prepare(ground: &Ground<'_>, count: usize) -> Result<Self> {
         let etcd = Etcd::start(ground.dir).await?;
         let source = Source::start(Some(etcd.url())).await?;
-        let start = async |number| {
-            let mut node = Node::new(ground.cdc, &source.cluster().pd_url(), ground.dir, &format!("cdc-{number}"))?;
-            node.configure(SETTINGS)?;
-            node.start().await.map(|()| node)
-        };
+        let pd_url = source.cluster().pd_url();
+        let start = |number| Node::launch(ground.cdc, &pd_url, ground.dir, number, SETTINGS);
         let nodes = try_join_all((0..count).map(start)).await?;
         Ok(Self::new(Nodes { nodes, asked: 0, etcd }, source, ground.judge().await?))
     }

@@ -10,7 +10,7 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::e2e::sink::proxy::listen;
+use crate::e2e::ports::listen;
 
 const PRODUCE: i16 = 0;
 const END_TRANSACTION: i16 = 26;

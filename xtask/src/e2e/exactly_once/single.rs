@@ -40,11 +40,10 @@ impl Rig<Cdc> {
         self.tested.start()
     }
 
-    /// Starts it, and returns the last line with which it ends.
-    async fn refusal(&mut self) -> Result<String> {
+    /// Starts it, and returns the error with which it ends.
+    async fn refusal(&mut self, words: &[&str]) -> Result<String> {
         self.start(OFTEN)?;
-        let ended = self.wait("a refusal", async |_| false).await.err().context("it goes on")?;
-        Ok(ended.to_string().lines().last().unwrap_or_default().to_owned())
+        self.tested.await_refusal(words).await
     }
 
     /// Kills it at a step of writing the row with `text`. What it had sent stays in the trap.
@@ -184,11 +183,10 @@ pub(super) async fn snapshot_is_killed_and_cut_anew(ground: Ground<'_>) -> Resul
 /// The topic is made by hand, as the refusal asks, and so that the broker compacts it all the time.
 pub(super) async fn positions_outlast_compaction(ground: Ground<'_>) -> Result<String> {
     let mut rig = Rig::prepare(&ground, &ground.uri("auto-create-topic=false"), ground.judge().await?).await?;
-    let (client, refusal) = (ground.broker.client(), rig.refusal().await?);
+    let (client, refusal) = (ground.broker.client(), rig.refusal(&["-positions"]).await?);
     let topic = refusal.split([' ', ',']).find(|word| word.ends_with("-positions")).context(refusal.clone())?;
     client.create_topics(&[topic], 1, &[]).await?;
-    let refusal = rig.refusal().await?;
-    ensure!(refusal.contains("needs cleanup.policy=compact"), "{refusal}");
+    rig.refusal(&["needs cleanup.policy=compact"]).await?;
     client.delete_topics(&[topic]).await?;
     let settings = [("cleanup.policy", "compact"), ("segment.ms", "50"), ("min.cleanable.dirty.ratio", "0")];
     client.create_topics(&[topic], 1, &settings).await?;

@@ -10,7 +10,7 @@ use futures::stream::{FuturesUnordered, StreamExt};
 
 use self::rig::Rig;
 use super::Args;
-use super::cases::{Attempt, cases};
+use super::cases::{Attempt, cases, limited};
 use super::mysql::Mysql;
 use crate::report::Report;
 
@@ -38,7 +38,7 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
     let binaries = &args.binaries().await?;
     let run = async |&(name, case): &(&'static str, Case)| {
         let attempt = Attempt::begin()?;
-        let outcome = async { case(&mut Rig::new(mysql, &binaries.cdc, attempt.dir()).await?).await }.await;
+        let outcome = limited(async { case(&mut Rig::new(mysql, &binaries.cdc, attempt.dir()).await?).await }).await;
         anyhow::Ok((attempt, name, outcome))
     };
     let mut running: FuturesUnordered<_> = cases.into_iter().map(run).collect();

@@ -10,6 +10,7 @@ use tiderace_eventservice::unstable::Expression;
 
 use super::{collations, fixed, grammar, table};
 use crate::e2e::Args;
+use crate::e2e::cases::limited;
 use crate::e2e::mysql::{Mysql, Options};
 use crate::report::Report;
 
@@ -19,6 +20,8 @@ const RANDOM_EXPRESSIONS: usize = 5000;
 const SHOWN: usize = 40;
 /// MySQL's `ER_DATA_OUT_OF_RANGE`.
 const OUT_OF_RANGE: u16 = 1690;
+/// The share of expressions that may go uncompared because one of their constants overflows.
+const MOST_UNCOMPARED_PERCENT: usize = 2;
 const NAMES: [&str; 3] = ["filters/expressions_fixed", "filters/expressions_random", "filters/expressions_collations"];
 
 type Answer = Option<Vec<u8>>;
@@ -35,17 +38,25 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
     let mut judge = Judge { session, rows, zone: TimeZone::get(ZONE)? };
     let [fixed, random, weights] = NAMES;
     if args.selects(fixed) {
-        report.record(fixed, judge.hear_all(fixed::expressions()).await);
+        report.record(fixed, limited(judge.hear_all(fixed::expressions())).await);
     }
     if args.selects(random) {
         let mut rng = fastrand::Rng::with_seed(args.chaos.unwrap_or(0));
         let expressions = std::iter::repeat_with(|| grammar::expression(&mut rng)).take(RANDOM_EXPRESSIONS);
-        report.record(random, judge.hear_all(expressions).await);
+        report.record(random, limited(judge.hear_all(expressions)).await);
     }
     if args.selects(weights) {
-        report.record(weights, collations::check(&mut judge.session).await);
+        report.record(weights, limited(collations::check(&mut judge.session)).await);
     }
     Ok(())
+}
+
+enum Verdict {
+    Agreed,
+    /// We refuse it: constants are computed beforehand, even those that MySQL never gets to.
+    ConstantOverflows {
+        has_mysql_answered: bool,
+    },
 }
 
 struct Judge {
@@ -56,27 +67,38 @@ struct Judge {
 
 impl Judge {
     async fn hear_all(&mut self, expressions: impl Iterator<Item = String>) -> Result<()> {
-        let (mut heard, mut differences) = (0, Vec::new());
+        let (mut agreed, mut refused, mut answered, mut differences) = (0, Vec::new(), 0, Vec::new());
         for text in expressions {
-            heard += 1;
-            if let Err(difference) = self.hear(&text).await {
-                differences.push(format!("{} => {difference:#}", text.trim_end()));
+            match self.hear(&text).await {
+                Ok(Verdict::Agreed) => agreed += 1,
+                Ok(Verdict::ConstantOverflows { has_mysql_answered }) => {
+                    answered += usize::from(has_mysql_answered);
+                    refused.push(text.trim_end().to_owned());
+                }
+                Err(difference) => differences.push(format!("{} => {difference:#}", text.trim_end())),
             }
         }
+        let heard = agreed + refused.len() + differences.len();
         let count = differences.len();
         differences.sort_by_key(String::len);
         differences.truncate(SHOWN);
         ensure!(count == 0, "{count} of {heard} expressions differ:\n{}", differences.join("\n"));
-        println!("{heard} expressions agree on {} rows", self.rows.len());
+        let (rows, count) = (self.rows.len(), refused.len());
+        println!("{agreed} expressions agree on {rows} rows");
+        println!("{count} are not compared, since a constant overflows; MySQL answers {answered} of those");
+        refused.truncate(SHOWN);
+        let is_rare = 100 * count <= MOST_UNCOMPARED_PERCENT * heard;
+        ensure!(is_rare, "{count} of {heard} expressions were not compared:\n{}", refused.join("\n"));
         Ok(())
     }
 
-    async fn hear(&mut self, text: &str) -> Result<()> {
+    async fn hear(&mut self, text: &str) -> Result<Verdict> {
         let query = format!("SELECT CAST(({text}) AS BINARY) FROM t");
         let all = self.ask(&format!("{query} ORDER BY id")).await?;
         let expression = match Expression::new(text, self.rows.schema(), &self.zone) {
-            // Constants are computed beforehand, even those that MySQL never gets to.
-            Err(refusal) if refusal.to_string().contains("value is out of range") => return Ok(()),
+            Err(refusal) if refusal.to_string().contains("value is out of range") => {
+                return Ok(Verdict::ConstantOverflows { has_mysql_answered: all.is_some() });
+            }
             bound => bound?,
         };
         Expression::check_syntax(text)?;
@@ -101,7 +123,7 @@ impl Judge {
                 }
             }
         }
-        Ok(())
+        Ok(Verdict::Agreed)
     }
 
     /// `None` if a value overflows.

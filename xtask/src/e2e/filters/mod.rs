@@ -12,7 +12,7 @@ mod table;
 use anyhow::Result;
 
 use super::Args;
-use super::cases::Attempt;
+use super::cases::{Attempt, limited};
 use super::mysql::Mysql;
 use super::sql::runner::run_cases;
 use crate::report::Report;
@@ -21,7 +21,7 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
     differential::run(args, mysql, report).await?;
     if args.selects(start_ts::NAME) {
         let (binaries, attempt) = (args.binaries().await?, Attempt::begin()?);
-        let outcome = start_ts::run(mysql, &binaries, attempt.dir()).await;
+        let outcome = limited(start_ts::run(mysql, &binaries, attempt.dir())).await;
         attempt.record(report, start_ts::NAME, outcome);
     }
     run_cases("filters", changefeeds::ALL, args, mysql, report).await

@@ -1,19 +1,12 @@
 //! A changefeed file, statements on the source, and what the downstream has to show for them.
 
-use std::fs;
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
 use mysql_async::prelude::Queryable;
 
-use crate::e2e::cdc::Cdc;
-use crate::e2e::process::Deadline;
 use crate::e2e::sql::destination::Replica;
 use crate::e2e::sql::pipeline::{Pipeline, Setup};
 use crate::e2e::sql::runner::{Case, Outcome};
 use crate::e2e::sql::servers::Servers;
-
-const EXIT_LIMIT: Duration = Duration::from_secs(90);
 
 pub(super) struct Scenario {
     pub name: &'static str,
@@ -38,6 +31,9 @@ pub(super) enum Step {
 }
 
 impl Case for &Scenario {
+    // They are too few and too short.
+    const MEETS_EVERY_FAULT: bool = false;
+
     fn name(&self) -> String {
         self.name.to_owned()
     }
@@ -68,29 +64,16 @@ impl Case for &Scenario {
                     pipeline.cdc.configure(settings.unwrap_or(self.settings))?;
                     pipeline.cdc.start()?;
                 }
-                Step::Stops(words) => await_failure(&mut pipeline.cdc, words).await?,
+                Step::Stops(words) => pipeline.cdc.await_refusal(words).await.map(drop)?,
                 Step::Refused(key, words) => {
-                    let dir = setup.dir.join(format!("refused-{number}"));
-                    fs::create_dir(&dir)?;
-                    let mut cdc = Cdc::new(&setup.binaries.cdc, "", "", "", &dir)?;
-                    cdc.arguments.clone_from(&pipeline.cdc.arguments);
-                    cdc.configure(&format!("[[filter.event-filters]]\nmatcher = ['d.*']\n{key}"))?;
+                    let settings = format!("[[filter.event-filters]]\nmatcher = ['d.*']\n{key}");
+                    let mut cdc = pipeline.cdc.sibling(&setup.dir.join(format!("refused-{number}")), &settings)?;
                     cdc.start()?;
-                    await_failure(&mut cdc, words).await.context(key)?;
+                    cdc.await_refusal(words).await.context(key)?;
                     ensure!(cdc.checkpoint().is_none(), "a changefeed with {key} was created");
                 }
             }
         }
         pipeline.stop().await.map(|()| Outcome::Passed)
     }
-}
-
-async fn await_failure(cdc: &mut Cdc, words: &[&str]) -> Result<()> {
-    let deadline = Deadline::after(EXIT_LIMIT);
-    while cdc.check().is_ok() {
-        deadline.tick(|| format!("cdc to fail with {words:?}\n{}", cdc.state())).await?;
-    }
-    let log = cdc.log()?;
-    ensure!(log.lines().any(|line| words.iter().all(|word| line.contains(word))), "no line has {words:?}:\n{log}");
-    Ok(())
 }

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use tokio::sync::OnceCell;
 
 use super::broker::{Broker, Options};
@@ -25,7 +25,7 @@ const GAINS_A_KEY: &str = "keyless";
 
 pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Result<()> {
     let known: Vec<_> = PROTOCOLS.iter().map(|protocol| protocol.name).collect();
-    ensure!(known.iter().any(|name| args.selects_protocol(name)), "the protocols are {}", known.join(", "));
+    args.check_protocols(&known)?;
     let shared = Shared {
         readers: Readers::install().await?,
         connect_class_path: Readers::connect_class_path().await?.display().to_string(),

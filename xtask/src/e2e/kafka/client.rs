@@ -132,9 +132,11 @@ impl Tail {
                     let [key, value] = [message.key(), message.payload()].map(|bytes| bytes.map(<[u8]>::to_vec));
                     records.push(Record { topic, partition, offset, key, value });
                 }
-                // Each lost connection is reported, and mended.
-                Some(Err(error)) => last_error = Some(error),
-                None => deadline.tick(|| format!("the records of {behind:?}; last error: {last_error:?}")).await?,
+                other => {
+                    // Each lost connection is reported, and mended.
+                    last_error = other.and_then(Result::err).or(last_error);
+                    deadline.tick(|| format!("the records of {behind:?}; last error: {last_error:?}")).await?;
+                }
             }
         }
         records.sort_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));

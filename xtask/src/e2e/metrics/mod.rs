@@ -60,5 +60,6 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
     }
     // Before its directory goes.
     drop(story);
+    super::cases::record_panics(report, "metrics", dir);
     Ok(())
 }

@@ -1,11 +1,8 @@
 //! A changefeed under given rules, taken through steps that include its failures and their repair.
 
-use std::fs;
-
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use mysql_async::prelude::Queryable;
 
-use crate::e2e::cdc::Cdc;
 use crate::e2e::mysql::Server;
 use crate::e2e::sql::destination::Replica;
 use crate::e2e::sql::pipeline::{Pipeline, Setup};
@@ -56,8 +53,8 @@ impl Scenario {
 
     async fn take(&self, step: &Step, pipeline: &mut Pipeline<'_, Replica>, setup: Setup<'_>) -> Result<()> {
         match *step {
-            Step::Source(sql) => execute(&pipeline.servers.source, sql).await?,
-            Step::Downstream(sql) => execute(&pipeline.servers.downstream, sql).await?,
+            Step::Source(sql) => pipeline.servers.source.execute(sql).await?,
+            Step::Downstream(sql) => pipeline.servers.downstream.execute(sql).await?,
             Step::Equal => ensure!(pipeline.verify().await? > 0, "no row was compared"),
             Step::CatchUp => drop(pipeline.catch_up().await?),
             Step::Yields(query, expected) => {
@@ -65,9 +62,9 @@ impl Scenario {
                 ensure!(found.as_deref() == Some(expected), "{query} gives {found:?}, not {expected}");
             }
             Step::Refused(words) => {
-                expect_refusal(pipeline, words).await?;
+                pipeline.cdc.await_refusal(words).await?;
                 pipeline.cdc.start()?;
-                expect_refusal(pipeline, words).await.context("after a restart")?;
+                pipeline.cdc.await_refusal(words).await.context("after a restart")?;
             }
             Step::Resume(added) => {
                 pipeline.cdc.configure(&format!("{}\n{added}", self.settings))?;
@@ -88,35 +85,12 @@ impl Scenario {
             }
             Step::Create(settings) => {
                 pipeline.cdc.stop().await?;
-                let dir = setup.dir.join("second");
-                fs::create_dir(&dir)?;
-                let mut cdc = Cdc::new(&setup.binaries.cdc, "", "", "", &dir)?;
-                cdc.arguments.clone_from(&pipeline.cdc.arguments);
-                cdc.configure(settings)?;
-                cdc.start()?;
-                pipeline.cdc = cdc;
+                pipeline.cdc = pipeline.cdc.sibling(&setup.dir.join("second"), settings)?;
+                pipeline.cdc.start()?;
             }
         }
         Ok(())
     }
-}
-
-async fn expect_refusal(pipeline: &mut Pipeline<'_, Replica>, words: &[&str]) -> Result<()> {
-    let Err(error) = pipeline.catch_up().await else { bail!("the changefeed went on") };
-    // The log goes on from the previous life, so only its last line counts.
-    let log = pipeline.cdc.log()?;
-    let last = log.lines().last().unwrap_or_default();
-    let has_failed = error.to_string().starts_with("cdc ended (exit status: 1)");
-    ensure!(has_failed && words.iter().all(|word| last.contains(word)), "expected {words:?}, but {error:#}");
-    Ok(())
-}
-
-async fn execute(server: &Server, sql: &str) -> Result<()> {
-    let mut session = server.connect().await?;
-    for statement in sql.split(';').filter(|statement| !statement.trim().is_empty()) {
-        session.query_drop(statement.trim()).await.context(statement.to_owned())?;
-    }
-    Ok(())
 }
 
 async fn value(server: &Server, query: &str) -> Result<Option<String>> {

@@ -5,9 +5,10 @@ use std::fs;
 use anyhow::Result;
 use tiderace_common::ErrorKind;
 
-use super::proxy::{Cut, listen};
+use super::proxy::Cut;
 use super::rig::{Rig, changes, context, fails, open, table};
 use crate::e2e::cases::same;
+use crate::e2e::ports::listen;
 
 pub(super) async fn tls(rig: &mut Rig<'_>) -> Result<()> {
     rig.run(
@@ -23,7 +24,7 @@ pub(super) async fn tls(rig: &mut Rig<'_>) -> Result<()> {
     fails(login("secure", "").await, ErrorKind::Invalid, "1045")?;
     fails(login("certified", &trusted).await, ErrorKind::Invalid, "1045")?;
     // The server's own certificate is signed by the authority that it trusts.
-    let [cert, key] = ["cert.pem", "key.pem"].map(|file| ca.with_file_name(file).display().to_string());
+    let [cert, key] = ["cert.pem", "cert.key"].map(|file| ca.with_file_name(file).display().to_string());
     login("certified", &format!("{trusted}&ssl-cert={cert}&ssl-key={key}")).await?;
 
     let stranger = tempfile::NamedTempFile::new()?;

@@ -5,7 +5,7 @@ mod contract;
 mod ddl;
 mod fence;
 mod ledger;
-pub(super) mod proxy;
+mod proxy;
 mod recovery;
 mod rig;
 mod rows;
@@ -16,10 +16,11 @@ mod values;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use self::rig::Rig;
 use super::Args;
+use super::cases::limited_to;
 use super::mysql::{Mysql, Options};
 use crate::report::Report;
 
@@ -35,8 +36,7 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
             let name = concat!("sink/", stringify!($module), "/", stringify!($case));
             if args.selects(name) {
                 let case = async { $module::$case(&mut Rig::new(&server).await?).await };
-                let outcome = tokio::time::timeout(CASE_LIMIT, Box::pin(case)).await;
-                report.record(name, outcome.context("timed out").flatten());
+                report.record(name, limited_to(CASE_LIMIT, case).await);
             }
         )*};
     }

@@ -1,13 +1,16 @@
 //! A proxy that records the requests to a MySQL server, and can break the connection at one of them.
 
 use std::net::Ipv4Addr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::Result;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
+
+use crate::e2e::ports::listen;
 
 const COM_RESET_CONNECTION: u8 = 0x1f;
 
@@ -28,12 +31,12 @@ pub(super) struct Requests(Mutex<Vec<String>>);
 
 impl Requests {
     pub(super) fn push(&self, request: &str) {
-        locked(&self.0).push(request.to_owned());
+        self.0.lock().push(request.to_owned());
     }
 
     /// How many held `text`.
     pub(super) fn count(&self, text: &str) -> usize {
-        locked(&self.0).iter().filter(|request| request.contains(text)).count()
+        self.0.lock().iter().filter(|request| request.contains(text)).count()
     }
 }
 
@@ -61,7 +64,7 @@ impl Proxy {
 
     /// Breaks the connection at the next request that holds `text`.
     pub(super) fn cut(&self, text: &str, cut: Cut) {
-        *locked(&self.shared.trap) = Some((text.to_owned(), cut));
+        *self.shared.trap.lock() = Some((text.to_owned(), cut));
     }
 
     /// Resolves once for each cut.
@@ -87,7 +90,7 @@ async fn relay(mut client: TcpStream, server_port: u16, shared: Arc<Shared>) -> 
         loop {
             let (sequence, payload) = read_packet(&mut requests).await?;
             let text = String::from_utf8_lossy(&payload);
-            let trap = locked(&shared.trap).take_if(|(wanted, _)| holds_words(&text, wanted));
+            let trap = shared.trap.lock().take_if(|(wanted, _)| holds_words(&text, wanted));
             match trap {
                 Some((_, Cut::Freeze)) => {
                     let thawed = shared.thawed.notified();
@@ -126,23 +129,6 @@ fn holds_words(request: &str, words: &str) -> bool {
     request.split(words).skip(1).any(|rest| !rest.starts_with(char::is_alphabetic))
 }
 
-/// Serves connections to a new port on loopback until the returned set is dropped.
-pub(crate) async fn listen<F>(serve: impl Fn(TcpStream) -> F + Send + 'static) -> Result<(u16, JoinSet<()>)>
-where
-    F: Future<Output = Result<()>> + Send + 'static,
-{
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-    let (port, mut tasks) = (listener.local_addr()?.port(), JoinSet::new());
-    tasks.spawn(async move {
-        let mut connections = JoinSet::new();
-        while let Ok((client, _)) = listener.accept().await {
-            let _ = client.set_nodelay(true);
-            connections.spawn(serve(client));
-        }
-    });
-    Ok((port, tasks))
-}
-
 pub(super) async fn read_packet(from: &mut (impl AsyncRead + Unpin)) -> Result<(u8, Vec<u8>)> {
     let header = from.read_u32_le().await?;
     let mut payload = vec![0; header as usize & 0xff_ffff];
@@ -153,8 +139,4 @@ pub(super) async fn read_packet(from: &mut (impl AsyncRead + Unpin)) -> Result<(
 pub(super) async fn write_packet(to: &mut (impl AsyncWrite + Unpin), sequence: u8, payload: &[u8]) -> Result<()> {
     let header = u32::from(sequence) << 24 | payload.len() as u32;
     Ok(to.write_all(&[&header.to_le_bytes(), payload].concat()).await?)
-}
-
-pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -6,7 +6,8 @@ use anyhow::Result;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
-use super::proxy::{Requests, listen, read_packet, write_packet};
+use super::proxy::{Requests, read_packet, write_packet};
+use crate::e2e::ports::listen;
 
 const OK: &[u8] = &[0, 0, 0, 2, 0, 0, 0];
 const EOF: &[u8] = &[0xfe, 0, 0, 2, 0];

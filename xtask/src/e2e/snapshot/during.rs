@@ -123,8 +123,7 @@ pub(super) async fn changed_route_is_refused_until_it_is_put_back(ground: Ground
     // A refusal that saved the new routing would let the second start through.
     for _ in 0..2 {
         rig.cdc.start()?;
-        let last = rig.await_refusal().await?;
-        ensure!(last.contains("the routing has changed") && last.contains("put it back"), "it ended with {last}");
+        rig.cdc.await_refusal(&["the routing has changed", "put it back"]).await?;
         rig.expect("SELECT GROUP_CONCAT(table_name) FROM information_schema.tables WHERE table_schema = 'd'", "t")
             .await?;
     }

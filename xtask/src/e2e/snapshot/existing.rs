@@ -29,9 +29,8 @@ pub(super) async fn rows_downstream_are_refused_then_kept(ground: Ground<'_>) ->
     // A restart must not take the rows for its own.
     for _ in 0..2 {
         rig.cdc.start()?;
-        let last = rig.await_refusal().await?;
-        let is_clear = last.contains("used") && !last.contains("bare") && last.contains("existing-rows");
-        ensure!(is_clear, "expected a refusal that names the table and the way out, but {last}");
+        let refusal = rig.cdc.await_refusal(&["used", "existing-rows"]).await?;
+        ensure!(!refusal.contains("bare"), "the refusal names an empty table: {refusal}");
         rig.expect("SELECT GROUP_CONCAT(note ORDER BY id) FROM d.used", "foreign,stale").await?;
         rig.expect("SELECT COUNT(*) FROM d.bare", 0).await?;
     }

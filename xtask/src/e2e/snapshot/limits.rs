@@ -9,13 +9,12 @@ use mysql_async::prelude::Queryable;
 use tiderace_testbed::unstable::tidb::{TableName, Transaction};
 
 use super::rig::{Ground, ROWS, Rig};
-use crate::bench::usage::peak_rss_mib;
 use crate::e2e::process::Process;
 
 /// Rows per second, which makes a table take five seconds.
 pub(super) const RATE: usize = ROWS / 5;
 /// Allows for a first second's worth at once, and for a last batch that is paid for after it is written.
-pub(super) const LEAST_TIME: Duration = Duration::from_secs(3);
+const LEAST_TIME: Duration = Duration::from_secs(3);
 const RUN_LIMIT: Duration = Duration::from_secs(120);
 const REGIONS_AT_ONCE: usize = 4;
 
@@ -82,7 +81,7 @@ pub(super) async fn large_table_stays_within_the_budget(ground: Ground<'_>) -> R
     let regions = rig.split("t", 16).await?;
     rig.cdc.arguments.push(format!("--memory-budget={BUDGET_MIB}"));
     rig.start_held(&regions).await?;
-    let idle_mib = peak_rss_mib(rig.cdc.process()?)?;
+    let idle_mib = rig.cdc.process()?.peak_rss_mib()?;
 
     let mut lock = rig.servers.downstream.connect().await?;
     lock.query_drop("LOCK TABLES d.t READ").await?;
@@ -95,7 +94,7 @@ pub(super) async fn large_table_stays_within_the_budget(ground: Ground<'_>) -> R
     lock.disconnect().await?;
 
     rig.catch_up().await?;
-    let grown_mib = peak_rss_mib(rig.cdc.process()?)? - idle_mib;
+    let grown_mib = rig.cdc.process()?.peak_rss_mib()? - idle_mib;
     ensure!(grown_mib <= BUDGET_MIB as f64, "cdc grew by {grown_mib:.0} MiB under a budget of {BUDGET_MIB}");
     let summary = "SELECT CONCAT(COUNT(*), ' ', SUM(CRC32(CONCAT(id, body)))) FROM d.t";
     rig.expect(summary, format!("{LARGE_ROWS} {checksum}")).await?;

@@ -1,6 +1,7 @@
 //! The `snapshot` suite: source MySQL -> a testbed in this process -> `cdc` with `--initial-snapshot` -> a second MySQL.
 //!
-//! The testbed holds the copy at a region of the case's choice, so no case depends on the machine's speed.
+//! The testbed holds the copy at a region of the case's choice, so a fault falls there on a machine of any speed. The
+//! cases of the rate limit and of the budget also go by the clock, and a slow machine only makes them test less.
 
 mod debezium;
 mod during;
@@ -10,14 +11,12 @@ mod nodes;
 mod rig;
 mod writer;
 
-use std::time::Instant;
-
 use anyhow::Result;
 use futures::future::LocalBoxFuture;
 
 use self::rig::Ground;
 use super::Args;
-use super::cases::{cases, new_dir, with_logs};
+use super::cases::{Attempt, Sampling, cases, limited, select};
 use super::mysql::Mysql;
 use super::sql::servers::Servers;
 use crate::report::Report;
@@ -48,25 +47,20 @@ const CASES: &[(&str, Case)] = cases!["snapshot/":
 ];
 
 pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Result<()> {
-    let sample = CASES.iter().take(args.sample.map_or(usize::MAX, usize::from));
-    let cases: Vec<_> = sample.filter(|(name, _)| args.selects(name)).collect();
+    let cases = select(CASES.iter().copied(), Sampling::First, args, report);
     if cases.is_empty() {
         return Ok(());
     }
     let (binaries, mut servers) = (args.binaries().await?, Servers::start(mysql).await?);
     for (name, case) in cases {
-        let (started, dir) = (Instant::now(), new_dir()?);
-        let seed = args.chaos.unwrap_or(1);
-        match case(Ground { binaries: &binaries, servers: &mut servers, dir: dir.path(), seed }).await {
-            Ok(()) => {
-                report.pass(format_args!("{name} ({:.1?})", started.elapsed()));
-                servers.clear().await?;
-            }
-            Err(error) => {
-                servers.copy_logs(dir.path())?;
-                report.fail(name, with_logs(&error, &dir.keep()));
-                servers = Servers::start(mysql).await?;
-            }
+        let (attempt, seed) = (Attempt::begin()?, args.chaos.unwrap_or(1));
+        let ground = Ground { binaries: &binaries, servers: &mut servers, dir: attempt.dir(), seed };
+        let outcome = limited(case(ground)).await;
+        servers.copy_logs(attempt.dir())?;
+        if attempt.record(report, name, outcome) {
+            servers.clear().await?;
+        } else {
+            servers = Servers::start(mysql).await?;
         }
     }
     Ok(())

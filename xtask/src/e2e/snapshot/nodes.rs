@@ -11,7 +11,7 @@ use tiderace_common::KeyRange;
 use tiderace_testbed::unstable::cluster::ClusterOptions;
 
 use super::during::expect_read_once;
-use super::limits::{LEAST_TIME, RATE};
+use super::limits::RATE;
 use super::rig::{CHANGEFEED, Ground, REGIONS, ROWS, Rig};
 use super::writer::Writer;
 use crate::e2e::etcd::Etcd;
@@ -30,9 +30,7 @@ async fn start(ground: Ground<'_>, nodes: usize) -> Result<(Rig<'_>, Etcd)> {
     let options = ClusterOptions { etcd: Some(etcd.url().to_owned()), stores: 1, ..ClusterOptions::default() };
     let mut rig = Rig::with(ground, options).await?;
     for number in 0..nodes {
-        let mut node = Node::new(&rig.binaries.cdc, &rig.cluster.pd_url(), rig.dir, &format!("cdc-{number}"))?;
-        node.configure(SETTINGS)?;
-        node.start().await?;
+        let node = Node::launch(&rig.binaries.cdc, &rig.cluster.pd_url(), rig.dir, number, SETTINGS).await?;
         rig.nodes.push(node);
     }
     Ok((rig, etcd))
@@ -135,16 +133,20 @@ pub(super) async fn progress_is_served_and_a_pause_keeps_it(ground: Ground<'_>) 
 }
 
 pub(super) async fn rate_limit_is_shared_by_the_nodes(ground: Ground<'_>) -> Result<()> {
+    // They take twenty seconds, and under seven if each node has the whole limit. The changefeed's start counts too.
+    const TABLES: usize = 12;
+    const LEAST_TIME: Duration = Duration::from_secs(15);
     let (mut rig, _etcd) = start(ground, 3).await?;
-    for table in ["a", "b", "c"] {
-        rig.create(table).await?;
+    let mut counts = Vec::new();
+    for number in 0..TABLES {
+        rig.create(&format!("t{number}")).await?;
+        counts.push(format!("(SELECT COUNT(*) FROM d.t{number})"));
     }
     let began = Instant::now();
     create(&rig, &format!("--snapshot-rate-limit {}", 3 * RATE)).await?;
-    let rows = "SELECT (SELECT COUNT(*) FROM d.a) + (SELECT COUNT(*) FROM d.b) + (SELECT COUNT(*) FROM d.c)";
-    rig.await_value(rows, 3 * ROWS).await?;
+    rig.await_value(&format!("SELECT {}", counts.join(" + ")), TABLES * ROWS).await?;
     let took = began.elapsed();
-    ensure!(took >= LEAST_TIME, "{} rows at {} a second took only {took:?}", 3 * ROWS, 3 * RATE);
+    ensure!(took >= LEAST_TIME, "{} rows at {} a second took only {took:?}", TABLES * ROWS, 3 * RATE);
     rig.finish().await
 }
 

@@ -102,12 +102,12 @@ impl<'a> Rig<'a> {
 
     /// Runs statements on the source, and waits for the testbed to have them. Returns a ts that covers them.
     pub(super) async fn source(&mut self, statements: &str) -> Result<Ts> {
-        execute(self.servers.source.connect().await?, statements).await?;
+        self.servers.source.execute(statements).await?;
         self.follow().await
     }
 
     pub(super) async fn downstream(&self, statements: &str) -> Result<()> {
-        execute(self.servers.downstream.connect().await?, statements).await
+        self.servers.downstream.execute(statements).await
     }
 
     /// Waits for the testbed to have all that the source has committed. Returns a ts that covers it.
@@ -147,13 +147,6 @@ impl<'a> Rig<'a> {
             Ok(())
         })
         .await
-    }
-
-    /// Expects `cdc run` to exit with 1 before it has caught up. Returns the last line of its log.
-    pub(super) async fn await_refusal(&mut self) -> Result<String> {
-        let Err(error) = self.catch_up().await else { bail!("cdc went on instead of refusing") };
-        ensure!(error.to_string().starts_with("cdc ended (exit status: 1)"), "expected a refusal, but {error:#}");
-        Ok(self.cdc.log()?.lines().last().unwrap_or_default().to_owned())
     }
 
     /// Sends `cdc run` SIGKILL, and waits until the testbed has dropped its scans.
@@ -223,11 +216,9 @@ impl<'a> Rig<'a> {
         self.expect_equal().await?;
         if self.nodes.is_empty() {
             self.cdc.stop().await?;
-            ensure!(!self.cdc.log()?.contains("panicked"), "a task has panicked");
         }
         for node in self.nodes.iter_mut().filter(|node| node.process.is_some()) {
             node.terminate().await?;
-            ensure!(!node.log()?.contains("panicked"), "a task has panicked on {}", node.address());
         }
         Ok(())
     }
@@ -260,12 +251,4 @@ impl<'a> Rig<'a> {
             false => self.nodes.iter().map(Node::log_tail).collect::<Vec<_>>().join("\n"),
         }
     }
-}
-
-/// One by one, since an error after the first of several statements would not be reported.
-async fn execute(mut session: mysql_async::Conn, statements: &str) -> Result<()> {
-    for statement in statements.split(';').map(str::trim) {
-        session.query_drop(statement).await.with_context(|| format!("{statement:.200}"))?;
-    }
-    Ok(session.disconnect().await?)
 }

@@ -15,7 +15,7 @@ mod script;
 pub(super) mod servers;
 mod strikes;
 mod tally;
-pub(super) mod testbed;
+pub(crate) mod testbed;
 
 use std::path::PathBuf;
 

@@ -7,12 +7,13 @@ use anyhow::{Context, Result};
 use tiderace_common::Ts;
 
 use super::destination::Destination;
-use super::servers::{BinlogPosition, Servers};
+use super::servers::Servers;
 use super::strikes::Strikes;
 use super::tally::Tally;
 use super::testbed::Testbed;
 use crate::e2e::binaries::Binaries;
 use crate::e2e::cdc::Cdc;
+use crate::e2e::mysql::BinlogPosition;
 use crate::e2e::process::Deadline;
 
 const WAIT_LIMIT: Duration = Duration::from_secs(90);

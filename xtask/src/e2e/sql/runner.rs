@@ -1,22 +1,25 @@
 //! Chooses cases, and runs them in turn or side by side on MySQL servers that are cleared in between.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::pipeline::Setup;
 use super::servers::Servers;
 use super::tally::Tally;
 use crate::e2e::Args;
 use crate::e2e::binaries::Binaries;
-use crate::e2e::cases::Attempt;
+use crate::e2e::cases::{Attempt, Sampling, check_no_panic, limited, select};
 use crate::e2e::mysql::Mysql;
 use crate::report::Report;
 use crate::workspace;
 
 pub(crate) trait Case {
+    /// Whether a full run under `--chaos` or `--kills` has to meet every kind of fault.
+    const MEETS_EVERY_FAULT: bool = true;
+
     /// Without the name of its suite.
     fn name(&self) -> String;
 
@@ -37,30 +40,25 @@ pub(crate) async fn run_cases<C: Case>(
     mysql: &Mysql,
     report: &mut Report,
 ) -> Result<()> {
-    let named = cases.into_iter().map(|case| (format!("{suite}/{}", case.name()), case));
-    let cases: Vec<_> = named.filter(|(name, _)| args.selects(name)).collect();
-    if cases.is_empty() {
+    let cases: Vec<_> = cases.into_iter().map(|case| (format!("{suite}/{}", case.name()), case)).collect();
+    let total = cases.len();
+    let queue = select(cases, Sampling::Spread, args, report);
+    if queue.is_empty() {
         return Ok(());
     }
     let binaries = args.binaries().await?;
-    let (total, sample) = (cases.len(), args.sample.map_or(usize::MAX, usize::from));
-    let mut queue = Vec::new();
-    for (index, (name, case)) in cases.into_iter().enumerate() {
-        if is_sampled(index, total, sample) {
-            queue.push((name, case));
-        } else {
-            report.skip(name, "not in the sample");
-        }
-    }
-    let is_full = args.only.is_none() && queue.len() == total;
+    let is_full = args.only.is_empty() && queue.len() == total;
     let jobs = args.jobs.get().min(queue.len());
     let (queue, report) = (RefCell::new(queue.into_iter()), RefCell::new(report));
-    let run = Run { args, mysql, binaries, tally: Tally::default(), queue, report };
+    let run = Run { args, mysql, binaries, tally: Tally::default(), has_passed: Cell::new(false), queue, report };
     futures::future::try_join_all((0..jobs).map(|_| run.work())).await?;
     if args.chaos.is_some() || args.kills {
         println!("{}", run.tally);
+    }
+    // Strikes also fall in a case that is then skipped, and must not pass a run that has compared nothing.
+    if (args.chaos.is_some() || args.kills) && run.has_passed.get() {
         let mut report = run.report.borrow_mut();
-        if is_full {
+        if is_full && C::MEETS_EVERY_FAULT {
             report.record(format_args!("{suite}/every_kind_of_fault_struck"), run.tally.check_complete());
         } else if args.kills {
             report.record(format_args!("{suite}/kills_struck"), run.tally.check_kills());
@@ -75,6 +73,8 @@ struct Run<'a, C> {
     mysql: &'a Mysql,
     binaries: Binaries,
     tally: Tally,
+    /// Whether any case has.
+    has_passed: Cell<bool>,
     queue: RefCell<std::vec::IntoIter<(String, C)>>,
     report: RefCell<&'a mut Report>,
 }
@@ -98,11 +98,15 @@ impl<C: Case> Run<'_, C> {
                 zone: None,
                 sink_parameters: None,
             };
-            let outcome = case.run(&mut servers, setup).await;
+            let outcome = limited(case.run(&mut servers, setup)).await;
             let mut report = self.report.borrow_mut();
             match outcome {
-                Ok(Outcome::Passed) => attempt.record(&mut report, name, Ok(())),
-                Ok(Outcome::Skipped(reason)) => report.skip(name, reason),
+                Ok(Outcome::Passed) => {
+                    let has_passed = attempt.record(&mut report, name, Ok(()));
+                    self.has_passed.set(self.has_passed.get() || has_passed);
+                }
+                Ok(Outcome::Skipped(reason)) if check_no_panic(attempt.dir()).is_ok() => report.skip(name, reason),
+                Ok(Outcome::Skipped(reason)) => drop(attempt.record(&mut report, name, Err(anyhow!(reason)))),
                 // The servers go too, in whatever state the failure left them.
                 Err(error) => {
                     let copied = servers.copy_logs(attempt.dir());
@@ -152,23 +156,4 @@ fn files_in(dir: &Path) -> Result<Vec<PathBuf>> {
     ensure!(!files.is_empty(), "{} holds no .sql file", dir.display());
     files.sort();
     Ok(files)
-}
-
-/// Picks at most `size` of `total` indexes, evenly spread and the same on every run.
-pub(crate) fn is_sampled(index: usize, total: usize, size: usize) -> bool {
-    size >= total || index * size % total < size
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_sample_is_spread_and_has_the_size_asked_for() {
-        let sample = |total, size| (0..total).filter(move |&index| is_sampled(index, total, size));
-        assert_eq!(sample(10, 3).collect::<Vec<_>>(), [0, 4, 7]);
-        for size in 0..80 {
-            assert_eq!(sample(68, size).count(), size.min(68));
-        }
-    }
 }

@@ -5,12 +5,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Row};
 
 use super::contents::{Contents, quote, user_databases};
 use super::renaming::Renaming;
-use crate::e2e::mysql::{Mysql, Options, Server};
+use crate::e2e::mysql::{BinlogPosition, Mysql, Options, Server};
 use crate::e2e::process::Deadline;
 
 const SESSION_LIMIT: Duration = Duration::from_secs(60);
@@ -27,13 +27,6 @@ const KEYLESS_TABLES: &str = "
     WHERE non_unique = 0 AND table_schema NOT IN ('mysql', 'sys', 'performance_schema')
     GROUP BY table_schema, table_name, index_name
     HAVING COUNT(*) = SUM(is_nullable = 'NO' AND extra NOT LIKE 'VIRTUAL%')";
-
-/// A place in the source's binlog. File names sort by age.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct BinlogPosition {
-    pub(crate) file: String,
-    pub(crate) offset: u64,
-}
 
 pub(crate) struct Servers {
     pub(crate) source: Server,
@@ -67,11 +60,7 @@ impl Servers {
 
     /// Where the source will log its next commit.
     pub(crate) async fn binlog_end(&self) -> Result<BinlogPosition> {
-        let mut conn = self.source.connect().await?;
-        let status: Option<Row> = conn.query_first("SHOW BINARY LOG STATUS").await?;
-        status
-            .and_then(|row| Some(BinlogPosition { file: row.get(0)?, offset: row.get(1)? }))
-            .context("the source has no binlog")
+        self.source.binlog_end().await
     }
 
     /// Names a table of the source that has nothing to tell its rows apart by, if there is one.

@@ -8,13 +8,25 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::servers::{BinlogPosition, Servers};
+use super::servers::Servers;
 use super::tally::Tally;
+use crate::e2e::mysql::{BinlogPosition, Server};
 use crate::e2e::process::{Deadline, Process};
 
 const START_LIMIT: Duration = Duration::from_secs(60);
 /// Four times the default pace of faults, to go with resolved timestamps that come forty times as often.
 const CHAOS_TICK: &str = "25ms";
+
+/// `testbed serve` on a free port.
+pub(crate) fn serve_command(binary: &Path, resolved_ts_interval: &str) -> Command {
+    let mut command = Command::new(binary);
+    command.args(["serve", "--addr", "127.0.0.1:0", "--resolved-ts-interval", resolved_ts_interval]);
+    command
+}
+
+pub(crate) fn follow_arguments(source: &Server, shadow: &Server) -> [String; 4] {
+    ["--follow".to_owned(), source.url(), "--shadow".to_owned(), shadow.url()]
+}
 
 pub(crate) struct Testbed {
     pub(crate) process: Process,
@@ -27,9 +39,8 @@ pub(crate) struct Testbed {
 
 impl Testbed {
     pub(super) async fn start(binary: &Path, servers: &Servers, chaos: Option<u64>, dir: &Path) -> Result<Self> {
-        let mut command = Command::new(binary);
-        command.args(["serve", "--addr", "127.0.0.1:0", "--resolved-ts-interval", "25ms"]);
-        command.args(["--follow", &servers.source.url(), "--shadow", &servers.shadow.url()]);
+        let mut command = serve_command(binary, "25ms");
+        command.args(follow_arguments(&servers.source, &servers.shadow));
         if let Some(seed) = chaos {
             command.args(["--chaos", &seed.to_string(), "--chaos-tick", CHAOS_TICK]);
         }

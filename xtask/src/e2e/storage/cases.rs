@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::stores::{Kind, Place, Pool, Stores};
@@ -30,8 +30,8 @@ pub(super) async fn run(
     (readers, pool): (&Readers, &Pool<'_>),
     report: &mut Report,
 ) -> Result<()> {
+    args.check_protocols(&PROTOCOLS.map(|(name, _)| name))?;
     let protocols: Vec<_> = PROTOCOLS.into_iter().filter(|(name, _)| args.selects_protocol(name)).collect();
-    ensure!(!protocols.is_empty(), "the protocols are csv and canal-json");
     let mut files: Vec<_> = case_files(args).await?.into_iter().map(|file| (file, Check::Equality)).collect();
     if args.cases.is_none() && !args.kills {
         files.insert(0, (readers.planted_case(), Check::PlantedFaults));

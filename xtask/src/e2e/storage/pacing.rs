@@ -26,6 +26,9 @@ pub(super) async fn run(args: &Args, mysql: &Mysql, report: &mut Report) -> Resu
 struct Trickle;
 
 impl Case for Trickle {
+    // It is one short case.
+    const MEETS_EVERY_FAULT: bool = false;
+
     fn name(&self) -> String {
         "trickle_gathers_until_a_ddl_a_full_file_or_a_stop".to_owned()
     }
@@ -48,6 +51,8 @@ impl Case for Trickle {
         session.query_drop("INSERT INTO d.t VALUES (-1, REPEAT('x', 1100000), 1)").await?;
         pipeline.catch_up().await?;
         session.query_drop("INSERT INTO d.t VALUES (-2, '', 1)").await?;
+        let end = pipeline.servers.binlog_end().await?;
+        pipeline.follow_to(&end).await?;
         pipeline.pause(TRICKLE / 2).await?;
         let log = pipeline.cdc.log()?;
         ensure!(!log.contains("stalled"), "the wait is taken for a stall:\n{log}");

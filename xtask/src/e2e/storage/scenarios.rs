@@ -14,6 +14,7 @@ use tiderace_sink::{SinkConfig, SinkContext};
 
 use super::stores::{Kind, Place, Pool, SECRET, Stores};
 use crate::e2e::Args;
+use crate::e2e::cases::limited;
 use crate::e2e::process::Deadline;
 use crate::report::Report;
 
@@ -27,8 +28,12 @@ pub(super) async fn run(args: &Args, pool: &Pool<'_>, report: &mut Report) -> Re
                 if args.selects(&name) {
                     let mut stores = pool.take().await?;
                     let place = stores.new_place(kind);
-                    report.record(name, $scenario(&mut stores, &place).await);
-                    pool.put_back(stores);
+                    let outcome = limited($scenario(&mut stores, &place)).await;
+                    // A scenario that was cut short may have left a request unanswered.
+                    if outcome.is_ok() {
+                        pool.put_back(stores);
+                    }
+                    report.record(name, outcome);
                 }
             }
         )*};

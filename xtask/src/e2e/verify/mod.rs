@@ -62,6 +62,9 @@ struct VerifyCase {
 }
 
 impl Case for VerifyCase {
+    // These leave the testbed running, so its faults are not counted.
+    const MEETS_EVERY_FAULT: bool = false;
+
     fn name(&self) -> String {
         match &self.subject {
             Subject::Scenario(name, _) => (*name).to_owned(),

@@ -7,10 +7,8 @@ use std::process::Command;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
-use mysql_async::prelude::Queryable;
 use tiderace_common::Ts;
 
-use crate::bench::usage::peak_rss_mib;
 use crate::e2e::checkpoint::Checkpoint;
 use crate::e2e::mysql::Server;
 use crate::e2e::process::{Deadline, Process};
@@ -163,8 +161,8 @@ impl Run {
 
     /// Also returns its peak resident memory, as of a few milliseconds before its end.
     pub(super) async fn end_with_peak_mib(self) -> Result<(Ended, f64)> {
-        let (mut peak, deadline) = (peak_rss_mib(&self.process)?, Deadline::after(LIMIT));
-        while let Ok(higher) = peak_rss_mib(&self.process) {
+        let (mut peak, deadline) = (self.process.peak_rss_mib()?, Deadline::after(LIMIT));
+        while let Ok(higher) = self.process.peak_rss_mib() {
             peak = higher;
             deadline.tick(|| "cdc verify to end".to_owned()).await?;
         }
@@ -234,12 +232,5 @@ pub(super) fn numbers(range: std::ops::RangeInclusive<usize>) -> String {
 }
 
 async fn execute(server: &Server, sql: &str) -> Result<()> {
-    let mut session = server.connect().await?;
-    session.query_drop(LENIENT).await?;
-    // Dropping a result would hide the error of any statement but the first.
-    let mut results = session.query_iter(sql).await.with_context(|| sql.to_owned())?;
-    while !results.is_empty() {
-        results.next().await.with_context(|| sql.to_owned())?;
-    }
-    Ok(session.disconnect().await?)
+    server.execute(&format!("{LENIENT}; {sql}")).await
 }

@@ -1,10 +1,8 @@
 //! TLS, common names and users.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -17,35 +15,8 @@ use crate::e2e::api::Suite;
 use crate::e2e::api::check::{SECRET, array, items, mentions, same, text, until};
 use crate::e2e::api::client::{Api, NO_BODY, creation};
 use crate::e2e::api::site::Site;
+use crate::e2e::certificates::Authority;
 use crate::e2e::server::{Node, no_tls};
-
-/// Writes `NAME.pem` for itself, and `NAME.pem` and `NAME.key` for each certificate that it signs.
-struct Authority {
-    issuer: CertifiedIssuer<'static, KeyPair>,
-    dir: PathBuf,
-}
-
-impl Authority {
-    fn new(dir: &Path, name: &str) -> Result<Self> {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, name);
-        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
-        fs::create_dir_all(dir)?;
-        fs::write(dir.join(format!("{name}.pem")), issuer.pem())?;
-        Ok(Self { issuer, dir: dir.to_owned() })
-    }
-
-    /// Returns the certificate and the key.
-    fn sign(&self, name: &str, common_name: &str) -> Result<(String, String)> {
-        let (mut params, key) = (CertificateParams::new(["127.0.0.1".to_owned()])?, KeyPair::generate()?);
-        params.distinguished_name.push(DnType::CommonName, common_name);
-        let (certificate, key) = (params.signed_by(&key, &self.issuer)?.pem(), key.serialize_pem());
-        fs::write(self.dir.join(format!("{name}.pem")), &certificate)?;
-        fs::write(self.dir.join(format!("{name}.key")), &key)?;
-        Ok((certificate, key))
-    }
-}
 
 /// A client that trusts `ca.pem`, and shows the certificate `name`.
 fn client(suite: &Suite<'_>, site: &Site, node: &Node, name: Option<&str>) -> Result<Api> {
@@ -85,8 +56,7 @@ pub(super) async fn tls_with_allowed_common_names(suite: &Suite<'_>) -> Result<(
     ["node", "operator", "stranger"].iter().try_for_each(|name| authority.sign(name, name).map(drop))?;
     Authority::new(&dir, "other-ca")?.sign("outsider", "operator")?;
     let (certificate, key) = authority.sign("pd", "pd")?;
-    let site =
-        Site::new(suite, "tls", Some(TlsOptions { certificate, key, client_ca: Some(authority.issuer.pem()) })).await?;
+    let site = Site::new(suite, "tls", Some(TlsOptions { certificate, key, client_ca: Some(authority.pem()) })).await?;
     let admitted = async |node: &Node| {
         let mut admitted = Vec::new();
         for name in [None, Some("operator"), Some("stranger"), Some("outsider")] {

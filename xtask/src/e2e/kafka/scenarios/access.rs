@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::rig::{Rig, fails, noise};
+use super::rig::{Rig, noise};
 use crate::e2e::certificates::Certificates;
 use crate::e2e::kafka::broker::{Listener, SASL_PASSWORD, SASL_USER, SHORT_LOGIN};
 
@@ -110,13 +110,13 @@ pub(super) async fn missing_rights_are_named_or_done_without(rig: &mut Rig<'_>) 
 
     let mut cdc = rig.start(&uri(rig, Listener::Sasl, "read-only", &user), "").await?;
     rig.insert("t", [1], "").await?;
-    fails(&mut cdc, &["read-only", "TOPIC_AUTHORIZATION_FAILED"]).await?;
+    cdc.await_refusal(&["read-only", "TOPIC_AUTHORIZATION_FAILED"]).await?;
 
     let mut cdc =
         rig.start(&uri(rig, Listener::Sasl, "no-limit", &format!("{user}&max-message-bytes=10000")), "").await?;
     ensure!(cdc.log()?.contains("may not read max.message.bytes"), "{}", cdc.log()?);
     rig.insert("t", [2], &noise(20_000)).await?;
     rig.insert("t", [3], &noise(40_000)).await?;
-    fails(&mut cdc, &["ErrMessageTooLarge", "(‹id=3›)"]).await?;
+    cdc.await_refusal(&["ErrMessageTooLarge", "(‹id=3›)"]).await?;
     rig.expect_ids("no-limit", [2]).await
 }

@@ -8,7 +8,7 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::e2e::sink::proxy::listen;
+use crate::e2e::ports::listen;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {

@@ -16,7 +16,7 @@ use self::link::Link;
 use self::rig::Rig;
 use super::broker::{Broker, Listener, Options};
 use crate::e2e::Args;
-use crate::e2e::cases::{Attempt, cases};
+use crate::e2e::cases::{Attempt, cases, limited};
 use crate::report::Report;
 
 type Case = for<'a, 'b> fn(&'a mut Rig<'b>) -> LocalBoxFuture<'a, Result<()>>;
@@ -60,7 +60,8 @@ pub(super) async fn run(args: &Args, report: &mut Report) -> Result<()> {
     link.lead_to(broker.port(Listener::Plain));
     for (number, (name, case)) in cases.into_iter().enumerate() {
         let attempt = Attempt::begin()?;
-        let outcome = case(&mut Rig::new(&mut broker, &link, &binaries.cdc, number, attempt.dir()).await?).await;
+        let run = async { case(&mut Rig::new(&mut broker, &link, &binaries.cdc, number, attempt.dir()).await?).await };
+        let outcome = limited(run).await;
         attempt.record(report, name, outcome);
         link.mend();
     }

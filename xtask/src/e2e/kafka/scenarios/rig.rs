@@ -104,7 +104,7 @@ impl<'a> Rig<'a> {
     pub(super) async fn refused(&mut self, uri: &str, settings: &str, words: &[&str]) -> Result<String> {
         let mut cdc = self.cdc(uri, settings)?;
         cdc.start()?;
-        fails(&mut cdc, words).await?;
+        cdc.await_refusal(words).await?;
         ensure!(cdc.checkpoint().is_none(), "the changefeed was created");
         cdc.log()
     }
@@ -155,18 +155,6 @@ pub(super) async fn logs(cdc: &mut Cdc, words: &str, times: usize) -> Result<()>
 
 pub(super) fn never_restarted(cdc: &Cdc) -> Result<()> {
     ensure!(!cdc.log()?.contains("restarting from"), "the changefeed was restarted:\n{}", cdc.log()?);
-    Ok(())
-}
-
-/// Expects `cdc` to end with a last line that has all of `words`.
-pub(super) async fn fails(cdc: &mut Cdc, words: &[&str]) -> Result<()> {
-    let deadline = Deadline::after(WAIT_LIMIT);
-    while cdc.check().is_ok() {
-        deadline.tick(|| format!("cdc to fail with {words:?}\n{}", cdc.state())).await?;
-    }
-    let log = cdc.log()?;
-    let last = log.lines().last().unwrap_or_default();
-    ensure!(words.iter().all(|word| last.contains(word)), "expected {words:?}, but cdc ended with: {last}");
     Ok(())
 }
 

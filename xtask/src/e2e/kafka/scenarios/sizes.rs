@@ -10,7 +10,7 @@ use base64::prelude::BASE64_STANDARD;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use serde_json::{Value, json};
 
-use super::rig::{Rig, events, fails, noise, row_events, text};
+use super::rig::{Rig, events, noise, row_events, text};
 use crate::e2e::cases::same;
 
 const LIMIT: usize = 30_000;
@@ -37,7 +37,7 @@ pub(super) async fn row_that_the_broker_takes_is_sent_and_one_byte_more_is_repor
 
     let refused = rig.insert("t", [3], &noise(largest + 1)).await?;
     let place = format!("the row of `d`.`t` with key (‹id=3›), committed at {refused} takes {} bytes", LIMIT + 1);
-    fails(&mut cdc, &["ErrMessageTooLarge", &place]).await?;
+    cdc.await_refusal(&["ErrMessageTooLarge", &place]).await?;
     ensure!(cdc.checkpoint() < Some(refused.0), "the checkpoint has passed the row");
 
     // The broker draws the line at the same byte.
@@ -78,7 +78,7 @@ pub(super) async fn compressed_row_is_measured_by_the_broker(rig: &mut Rig<'_>) 
         rig.catch_up(&mut cdc).await?;
         let refused = rig.insert(codec, [2], &noise(5 * LIMIT)).await?;
         rig.insert(codec, [3], "").await?;
-        fails(&mut cdc, &["ErrMessageTooLarge", &format!("(‹id=2›), committed at {refused}")]).await?;
+        cdc.await_refusal(&["ErrMessageTooLarge", &format!("(‹id=2›), committed at {refused}")]).await?;
         same(rig.rows(codec).await?, [(1, regular)]).context(codec)?;
     }
     Ok(())

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use tiderace_common::Ts;
 use tiderace_testbed::unstable::tidb::{Ddl, Transaction};
 
-use super::rig::{Rig, fails, name, never_restarted, text, wait};
+use super::rig::{Rig, name, never_restarted, text, wait};
 use crate::e2e::cases::same;
 
 /// For each partition, the types of its messages without the watermarks, and its highest watermark.
@@ -140,5 +140,5 @@ pub(super) async fn what_cannot_work_is_refused_at_creation(rig: &mut Rig<'_>) -
     let mut cdc = rig.start(&rig.uri("one", "protocol=canal-json"), settings).await?;
     rig.create("late").await?;
     rig.insert("late", [1], "").await?;
-    fails(&mut cdc, &["ErrDispatcherFailed", "`d`.`late`", "no column \"w\""]).await
+    cdc.await_refusal(&["ErrDispatcherFailed", "`d`.`late`", "no column \"w\""]).await.map(drop)
 }
