@@ -59,7 +59,7 @@ pub(super) async fn terminated_nodes_hand_over(ground: Ground<'_>) -> Result<Str
         run.asked = (node + 1) % 3;
         run.rig.nodes[node].terminate().await?;
         let pause = run.progress().await?;
-        ensure!(pause < run.lease / 2, "the checkpoint stood still for {pause:.1?}");
+        ensure!(pause < Duration::from_secs(10), "the checkpoint stood still for {pause:.1?}");
         pauses.push(pause);
         run.rig.nodes[node].start().await?;
         run.settle().await?;
