@@ -153,10 +153,10 @@ impl ChangefeedConfig {
     }
 
     /// Puts back each secret of `old` whose mask stands here, as in a config that was read from the API and edited.
-    /// Fails if one would go elsewhere, as a login does unless the sink URI `has_same_servers`.
-    pub fn keep_secrets_of(&mut self, old: &Self, has_same_servers: bool) -> Result<()> {
+    /// Fails if one would go elsewhere, as Kafka's password does if the sink URI `has_new_brokers`.
+    pub fn keep_secrets_of(&mut self, old: &Self, has_new_brokers: bool) -> Result<()> {
         let mut tree = self.keys.tree();
-        secrets::unmask(&mut tree, &old.keys.tree(), has_same_servers)?;
+        secrets::unmask(&mut tree, &old.keys.tree(), has_new_brokers)?;
         self.keys = Keys::from_tree(tree).map_err(Error::invalid)?;
         Ok(())
     }

@@ -9,12 +9,11 @@ use super::forms::{get, get_mut};
 const MASK: &str = "******";
 /// How a URI shows a password, and a secret parameter.
 const URI_MASKS: [&str; 2] = [":xxxxx@", "=xxxxx"];
-const TOKEN_URL: &str = "sink.kafka-config.sasl-oauth-token-url";
 
 #[derive(Clone, Copy)]
 enum Kind {
     Whole,
-    /// Masked whole. It is sent to the sink's servers, or to [`TOKEN_URL`].
+    /// Masked whole. It is sent to the brokers that the sink URI names.
     Login,
     /// Only its password and its secret parameters are masked.
     Uri,
@@ -27,11 +26,10 @@ const SECRETS: [(&str, Kind); 15] = [
     ("sink.schema-registry", Kind::Uri),
     ("sink.mysql-config.ssl-key", Kind::KeyFile),
     ("sink.kafka-config.key", Kind::Whole),
-    // Before the logins, which are put back only if this is as it was.
-    (TOKEN_URL, Kind::Uri),
     ("sink.kafka-config.sasl-password", Kind::Login),
-    ("sink.kafka-config.sasl-gssapi-password", Kind::Login),
-    ("sink.kafka-config.sasl-oauth-client-secret", Kind::Login),
+    ("sink.kafka-config.sasl-gssapi-password", Kind::Whole),
+    ("sink.kafka-config.sasl-oauth-client-secret", Kind::Whole),
+    ("sink.kafka-config.sasl-oauth-token-url", Kind::Uri),
     ("sink.kafka-config.large-message-handle.claim-check-storage-uri", Kind::Uri),
     ("sink.kafka-config.glue-schema-registry-config.access-key", Kind::Whole),
     ("sink.kafka-config.glue-schema-registry-config.secret-access-key", Kind::Whole),
@@ -71,19 +69,19 @@ pub(super) fn mask(tree: &mut Value) {
 }
 
 /// Fails where a secret would go to another server than before: in a URI that was edited, or as a login.
-pub(super) fn unmask(tree: &mut Value, old: &Value, has_same_servers: bool) -> Result<()> {
+pub(super) fn unmask(tree: &mut Value, old: &Value, has_new_brokers: bool) -> Result<()> {
     for (path, kind) in SECRETS {
-        let is_diverted =
-            matches!(kind, Kind::Login) && !(has_same_servers && get(tree, TOKEN_URL) == get(old, TOKEN_URL));
+        let is_diverted = matches!(kind, Kind::Login) && has_new_brokers;
         match (get_mut(tree, path), get(old, path)) {
-            (Some(shown), Some(secret)) if *shown == kind.mask(secret) && (!is_diverted || secret == "") => {
+            (Some(shown), Some(secret)) if *shown == kind.mask(secret) && (!is_diverted || is_mask(secret)) => {
                 *shown = secret.clone();
             }
             // TiCDC masks even a secret that is not set.
             (Some(shown), None) if is_mask(shown) => *shown = Value::Null,
             (Some(shown), _) if kind.has_mask(shown) => {
                 return Err(Error::invalid(format_args!(
-                    "the secret of {path} is kept only while it goes to the same place: give it again in the config"
+                    "the secret of {path} is kept only while it goes to the same place: give it again, or unset it \
+                     with an empty string. A request to the API has to send the rest of the config with it"
                 )));
             }
             _ => {}

@@ -260,7 +260,7 @@ fn secrets_are_masked_and_put_back() {
     assert_eq!(shown["sink"]["kafka_config"]["sasl_password"], "******");
     let returned = |json: &Value, old| {
         let mut new = ChangefeedConfig::from_api(json).unwrap();
-        new.keep_secrets_of(old, true).map(|()| new)
+        new.keep_secrets_of(old, false).map(|()| new)
     };
     assert_eq!(returned(&shown, &config).unwrap(), config);
 
@@ -268,7 +268,6 @@ fn secrets_are_masked_and_put_back() {
     for (field, edited, named) in [
         ("/sink/schema_registry", "https://me:xxxxx@elsewhere/", "schema-registry"),
         (claim_check, "azblob://other?account-key=xxxxx", "claim-check-storage-uri"),
-        ("/sink/kafka_config/sasl_oauth_token_url", "http://elsewhere/", "sasl-password"),
     ] {
         let mut shown = shown.clone();
         *shown.pointer_mut(field).unwrap() = edited.into();
@@ -284,6 +283,9 @@ fn secrets_are_masked_and_put_back() {
 
     let (unset, default) = (json!({"sink": {"kafka_config": {"key": "******"}}}), ChangefeedConfig::default());
     assert_eq!(returned(&unset, &default).unwrap(), default);
+    // TiCDC stores a mask that comes back, and that is no secret.
+    let stored_mask = stored(json!({"sink": {"kafka-config": {"sasl-password": "******"}}}));
+    assert_eq!(stored_mask.masked().keep_secrets_of(&stored_mask, true), Ok(()));
     let plain = file("sink.schema-registry = 'http://registry:8081'");
     assert_eq!(plain.masked(), plain);
 }

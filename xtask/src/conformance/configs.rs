@@ -23,7 +23,7 @@ pub(super) fn run(dir: &Path, report: &mut Report) -> Result<()> {
 
 fn round_trip(config: &ChangefeedConfig) -> Result<()> {
     let mut shown = ChangefeedConfig::from_api(&config.masked().to_api()).context("the API's masked form")?;
-    shown.keep_secrets_of(config, true)?;
+    shown.keep_secrets_of(config, false)?;
     for (form, returned) in [
         ("the API's form", ChangefeedConfig::from_api(&config.to_api())),
         ("the API's masked form", Ok(shown)),

@@ -9,7 +9,7 @@ use tiderace_maintainer::unstable::{ChangefeedInfo, Record, State};
 use super::error::{ApiError, Reply, coded};
 use super::read::Info;
 use super::request::{Fields, Id, Query, Ready, Version};
-use super::secrets::{have_same_servers, scrub, unmask_uri};
+use super::secrets::{has_new_brokers, scrub, unmask_uri};
 use crate::ChangefeedConfig;
 use crate::server::{Joined, version};
 
@@ -123,7 +123,7 @@ pub(super) async fn update(version: Version, Id(id): Id, Ready(joined): Ready, f
     let given = given_config(version, &fields, &shown)?;
     let affects_tables = given_uri.is_some() || given.is_some();
     let (mut config, sink_uri) = (given.unwrap_or(shown), given_uri.unwrap_or_else(|| old.sink_uri.clone()));
-    config.keep_secrets_of(&stored, have_same_servers(&sink_uri, &old.sink_uri)).map_err(ApiError::invalid)?;
+    config.keep_secrets_of(&stored, has_new_brokers(&sink_uri, &old.sink_uri)).map_err(ApiError::invalid)?;
     if config.has_initial_snapshot() && !has_snapshot {
         let cause =
             "an initial snapshot can be asked for only when a changefeed is created; copy single tables instead";

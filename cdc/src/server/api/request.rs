@@ -81,7 +81,7 @@ impl Query {
         self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
-    /// As in TiCDC on a classic TiDB it is ignored, unless it names a changefeed that TiCDC left there.
+    /// As in TiCDC on a classic TiDB most routes ignore it. It names a changefeed that TiCDC left in that keyspace.
     pub(super) fn keyspace(&self) -> &str {
         self.get("keyspace").unwrap_or(KEYSPACE)
     }

@@ -36,9 +36,10 @@ pub(super) fn unmask_uri(given: &str, old: &str) -> Reply<String> {
     Ok(if pairs.is_empty() { format!("{origin}{path}") } else { format!("{origin}{path}?{}", pairs.join("&")) })
 }
 
-/// Whether two sink URIs have the same scheme, user and hosts.
-pub(super) fn have_same_servers(one: &str, other: &str) -> bool {
-    split(&mask_uri(one)).0 == split(&mask_uri(other)).0
+/// Whether `given` is Kafka's, with another scheme or list of brokers than `old`.
+pub(super) fn has_new_brokers(given: &str, old: &str) -> bool {
+    let (given, old) = (mask_uri(given), mask_uri(old));
+    given.to_lowercase().starts_with("kafka") && split(&given).0 != split(&old).0
 }
 
 /// The scheme with the user and the hosts, the path, and the parameters.
@@ -108,6 +109,15 @@ mod tests {
         ] {
             assert_eq!(unmask_uri(given, old).ok().as_deref(), expected, "{given}");
         }
+    }
+
+    #[test]
+    fn only_kafka_at_another_address_has_new_brokers() {
+        let old = "kafka://a:1,b:2/t?protocol=avro";
+        for (given, expected) in [("kafka://a:1,b:2/u", false), ("s3://b/p", false), (" KAFKA://c:1/t", true)] {
+            assert_eq!(has_new_brokers(given, old), expected, "{given}");
+        }
+        assert!(has_new_brokers(old, "s3://b/p"));
     }
 
     #[test]

@@ -89,15 +89,13 @@ async fn new_sink_uri_neither_gets_the_old_password_nor_lays_it_bare() {
     let start = rig.tidb.cluster().now();
     let info = json!({"sink-uri": uri, "start-ts": start, "state": "failed", "config": config, "error": error});
     rig.put("default/changefeed/info/a", info).await;
-    let (node, mut moved) = (rig.node().await, json!({"sink_uri": "blackhole://elsewhere/"}));
+    let (node, moved) = (rig.node().await, json!({"sink_uri": "kafka://127.0.0.1:1/t", "force_replicate": true}));
     for line in ["PUT changefeeds/a", "PUT /api/v1/changefeeds/a"] {
-        moved["force_replicate"] = true.into();
         let refusal = node.refused(line, moved.clone(), 400, INVALID).await;
         assert!(refusal.contains("sasl-password"), "{refusal}");
     }
 
-    moved["replica_config"] = json!({"sink": {"kafka_config": {"sasl_password": "new"}}});
-    node.ok("PUT changefeeds/a", moved).await;
+    node.ok("PUT changefeeds/a", json!({"sink_uri": "blackhole://elsewhere/"})).await;
     let shown = node.ok("GET changefeeds/a", Null).await.to_string();
     assert!(shown.contains("cannot open") && !shown.contains("hunter2"), "{shown}");
 }
