@@ -5,16 +5,18 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use mysql_async::prelude::Queryable;
 use serde_json::{Value, json};
 use tiderace_common::{KeyValueStore, MAX_COMMIT_SIZE, Write};
 use tiderace_testbed::unstable::cluster::{Cluster, ClusterOptions};
 use tiderace_testbed::unstable::tidb::{TableName, Tidb, TidbOptions, Transaction};
 use url::Url;
 
-use super::browser::Browser;
+use super::browser::{Browser, WAIT_LIMIT};
 use crate::e2e::Args;
 use crate::e2e::etcd::Etcd;
 use crate::e2e::mysql::{Mysql, Options, Server};
+use crate::e2e::process::Deadline;
 use crate::e2e::server::{Api, Node};
 use crate::e2e::tables;
 
@@ -109,6 +111,18 @@ impl Story {
             transaction.insert(&TableName::new(database, *table), vec![self.last_row.into()]);
         }
         Ok(self.tidb.commit(&transaction).await.map(drop)?)
+    }
+
+    /// Waits until the row that [`Self::insert`] wrote last has reached the downstream.
+    pub(super) async fn await_last_row(&self, database: &str, tables: &[&str]) -> Result<()> {
+        let (mut connection, deadline) = (self.downstream.connect().await?, Deadline::after(WAIT_LIMIT));
+        for table in tables {
+            let query = format!("SELECT 1 FROM {database}.{table} WHERE id = {}", self.last_row);
+            while connection.query_first::<u8, _>(&query).await?.is_none() {
+                deadline.tick(|| format!("a row from {query}")).await?;
+            }
+        }
+        Ok(connection.disconnect().await?)
     }
 
     /// Writes to etcd.

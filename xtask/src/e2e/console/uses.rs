@@ -126,6 +126,9 @@ impl Story {
     }
 
     pub(super) async fn held_checkpoint_is_explained(&mut self) -> Result<()> {
+        // Earlier rows of another table could share a write with the locked one's, and be as late.
+        self.insert("shop", &TABLES).await?;
+        self.await_last_row("shop", &TABLES).await?;
         let mut locker = self.downstream.connect().await?;
         locker.query_drop("LOCK TABLES shop.payments WRITE").await?;
         self.insert("shop", &["payments"]).await?;
