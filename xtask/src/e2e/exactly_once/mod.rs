@@ -1,6 +1,7 @@
 //! The `exactly-once` suite: a testbed in this process -> `cdc` -> a relay -> Apache Kafka -> librdkafka's
 //! `read_committed` consumer, which has to see exactly what the testbed has committed.
 
+mod contract;
 mod judge;
 mod nodes;
 mod opening;
@@ -36,6 +37,7 @@ const CASES: &[(&str, Case)] = cases!["":
     single::judge_finds_repeats_without_the_option,
     nodes::frozen_node_wakes_with_a_commit_in_hand,
     opening::predecessor_sleeps_at_each_request_of_its_opening,
+    contract::sink_keeps_the_contract,
     single::snapshot_is_killed_and_cut_anew,
     single::commit_goes_unanswered,
     single::frozen_past_the_transaction_timeout,

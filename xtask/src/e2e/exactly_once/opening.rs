@@ -16,12 +16,13 @@ use super::source::{Change, History};
 use crate::e2e::process::Deadline;
 
 const WAIT_LIMIT: Duration = Duration::from_secs(120);
+const CHANGEFEED: &str = "opening";
 const SLEEPER: &str = "sleeper";
 /// Far more than opening takes, also with some requests repeated.
 const MOST_REQUESTS: usize = 200;
 
-async fn open(uri: String, epoch: u64) -> tiderace_common::Result<Arc<dyn Sink>> {
-    let mut context = SinkContext::new("default", "opening".parse()?);
+pub(super) async fn open(uri: String, changefeed: &str, epoch: u64) -> tiderace_common::Result<Arc<dyn Sink>> {
+    let mut context = SinkContext::new("default", changefeed.parse()?);
     context.epoch = Some(MaintainerEpoch(epoch));
     SinkConfig::parse(&uri, &SinkSettings::default())?.open(context).await
 }
@@ -37,16 +38,17 @@ fn insert(ts: u64, note: &str) -> Result<[RowWrite; 1]> {
 /// Each request of its opening is held in turn, until the next term has opened and written. It never writes.
 pub(super) async fn predecessor_sleeps_at_each_request_of_its_opening(ground: Ground<'_>) -> Result<String> {
     let (mut judge, mut expected) = (ground.judge().await?, Vec::new());
-    let (mut successor, mut outcomes) = (open(ground.uri(""), 1).await?, [0; 2]);
+    let (mut successor, mut outcomes) = (open(ground.uri(""), CHANGEFEED, 1).await?, [0; 2]);
     for passed in 0..MOST_REQUESTS {
         let (epoch, trap) = (2 + 2 * passed as u64, ground.relay.trap_request(SLEEPER, passed));
         let uri = ground.uri(&format!("kafka-client-id={SLEEPER}&read-timeout=60s"));
-        let (sleeper, deadline) = (AbortOnDropHandle::new(tokio::spawn(open(uri, epoch))), Deadline::after(WAIT_LIMIT));
+        let (sleeper, deadline) =
+            (AbortOnDropHandle::new(tokio::spawn(open(uri, CHANGEFEED, epoch))), Deadline::after(WAIT_LIMIT));
         while !trap.has_sprung() && !sleeper.is_finished() {
             deadline.tick(|| format!("request {passed}")).await?;
         }
         let has_slept = trap.has_sprung();
-        successor = open(ground.uri(""), epoch + 1).await?;
+        successor = open(ground.uri(""), CHANGEFEED, epoch + 1).await?;
         successor.write_rows(&insert(epoch, "successor")?).await?;
         expected.push(Change { commit_ts: epoch, kind: "INSERT".to_owned(), note: "successor".to_owned() });
         trap.release();
