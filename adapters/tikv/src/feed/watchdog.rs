@@ -72,7 +72,9 @@ impl Watchdog {
                     }
                     // A lock that has only just gone leaves the store time to say so.
                     let unexplained = still.min(registry.clock - search.lock_seen_at);
-                    verdict.silent.extend((unexplained >= patience(silence)).then_some(*key));
+                    // Among hundreds of stuck regions, the next search can come later than the patience ends.
+                    let is_locked = search.ended_at == Some(search.lock_seen_at);
+                    verdict.silent.extend((!is_locked && unexplained >= patience(silence)).then_some(*key));
                 }
             }
         }
@@ -162,6 +164,27 @@ mod tests {
         assert_eq!(given_up_at(true, true, 0, 0), Some(20));
         assert_eq!(given_up_at(true, true, 0, 600), None);
         assert_eq!(given_up_at(true, true, 0, 90), Some(110));
+    }
+
+    #[test]
+    fn lock_explains_a_region_however_long_it_waits_for_its_next_search() {
+        let (mut registry, mut watchdog) = (Registry::new(1, usize::MAX), Watchdog::new(Timeouts::default()));
+        (0..400).for_each(|id| registry.enqueue(placed(id, id)));
+        registry.admit();
+        for key in Vec::from_iter(registry.live.keys().copied()) {
+            registry.finish_scan(key);
+        }
+        for second in 1..200 {
+            registry.clock = Duration::from_secs(second);
+            registry.live.values_mut().for_each(|registration| registration.heard_at = registry.clock);
+            let verdict = watchdog.inspect(&registry);
+            assert_eq!(verdict.silent.len(), 0, "after {second} s");
+            for (region, _) in verdict.search {
+                let lock = Found::LiveLock(Trouble::new(BlockerKind::Lock, "a lock"));
+                watchdog.searched(region.id, lock, registry.clock);
+            }
+        }
+        assert!(watchdog.searches.values().all(|search| search.found.is_some()) && watchdog.searches.len() == 400);
     }
 
     #[test]
