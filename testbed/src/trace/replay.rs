@@ -111,9 +111,9 @@ impl Replay {
         // The first region holds the meta keys.
         let regions: Vec<_> = cluster.regions().iter().skip(1).map(|region| (region.id, region.leader)).collect();
         if trace.held {
-            // A client that looks for what holds the resolved ts must find a live lock.
-            let keys: Vec<_> = (0..trace.tables * parts).map(|region| first_key(region).into()).collect();
-            cluster.begin().with_ttl(LOCK_TTL).prewrite_lock_only(&keys)?;
+            // A client that looks for what holds the resolved ts must find a live lock. Only one that writes can.
+            let locked = Vec::from_iter((0..trace.tables * parts).map(|region| Mutation::delete(first_key(region))));
+            cluster.begin().with_ttl(LOCK_TTL).prewrite(&locked)?;
         }
 
         let (cues, unread) = mpsc::channel(UNREAD_CUES);
