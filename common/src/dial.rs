@@ -1,4 +1,4 @@
-//! What the gRPC clients of the adapters share. It names no gRPC type, so that the core crates build without one.
+//! What the adapters' gRPC clients share, and the server's port. It names no gRPC type, so that the core crates build without one.
 
 use std::path::Path;
 
@@ -16,14 +16,15 @@ impl Pem {
     /// Reads the files, and blocks meanwhile. An error names the one that is unusable.
     pub fn read(tls: &Tls) -> Result<Self> {
         let identity = tls.identity.as_ref().map(|(certificate, key)| -> Result<_> {
-            let certificate = read_file(certificate, "client certificate", "CERTIFICATE")?;
-            Ok((certificate, read_file(key, "client key", "PRIVATE KEY")?))
+            let certificate = read_pem(certificate, "client certificate", "CERTIFICATE")?;
+            Ok((certificate, read_pem(key, "client key", "PRIVATE KEY")?))
         });
-        Ok(Self { ca: read_file(&tls.ca, "CA certificate", "CERTIFICATE")?, identity: identity.transpose()? })
+        Ok(Self { ca: read_pem(&tls.ca, "CA certificate", "CERTIFICATE")?, identity: identity.transpose()? })
     }
 }
 
-fn read_file(path: &Path, what: &str, label: &str) -> Result<String> {
+/// Reads one file, which has to have a section whose label ends with `label`. An error calls the file `what`.
+pub fn read_pem(path: &Path, what: &str, label: &str) -> Result<String> {
     if path.to_string_lossy().contains("-----") {
         // Not echoed: it may be a private key.
         return Err(Error::invalid(format_args!("{what}: expected the path of a file, and got PEM text")));

@@ -3,6 +3,7 @@
 mod bench;
 mod conformance;
 mod e2e;
+mod files;
 mod release;
 mod report;
 mod sim;

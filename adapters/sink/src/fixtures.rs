@@ -53,26 +53,3 @@ pub(crate) fn snapshot(table: &Arc<TableSchema>, rows: &[impl AsRef<str>]) -> Ro
 pub(crate) async fn open(uri: &str, settings: &SinkSettings, epoch: MaintainerEpoch) -> Result<Arc<dyn Sink>> {
     SinkConfig::parse(uri, settings)?.open(SinkContext::new("default", "feed".parse()?).with_epoch(epoch)).await
 }
-
-/// The canal-json `messages` about one of the contract suite's tables.
-#[cfg(any(feature = "stdout", feature = "storage"))]
-pub(crate) fn canal_records(
-    messages: impl IntoIterator<Item = impl AsRef<str>>,
-    table: &tiderace_common::schema::TableName,
-) -> Vec<tiderace_common::contract::Record> {
-    use serde_json::Value as Json;
-    use tiderace_common::contract::Record;
-
-    let record = |message: Json| {
-        let value = |column: &str| message["data"][0][column].as_str().map(str::to_owned);
-        match message["type"].as_str().unwrap() {
-            "INSERT" | "UPDATE" => {
-                Record::Put(["id", "name", "stock", "weight"].into_iter().map_while(value).collect())
-            }
-            "DELETE" => Record::Delete(value("id").unwrap()),
-            _ => Record::Ddl(message["sql"].as_str().unwrap().to_owned()),
-        }
-    };
-    let messages = messages.into_iter().map(|text| serde_json::from_str::<Json>(text.as_ref()).unwrap());
-    messages.filter(|it| it["database"] == *table.schema && it["table"] == *table.table).map(record).collect()
-}

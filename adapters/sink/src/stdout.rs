@@ -166,11 +166,11 @@ mod tests {
     use std::sync::atomic::{AtomicBool, Ordering};
 
     use tiderace_common::MaintainerEpoch;
-    use tiderace_common::contract::{Clause, Contract, Durable, SinkHarness};
+    use tiderace_common::contract::{Clause, Contract, Durable, Record, SinkHarness};
     use tiderace_common::schema::{TableBuilder, TableName};
 
     use super::*;
-    use crate::fixtures::{canal_records, write};
+    use crate::fixtures::write;
 
     fn sink(output: Output) -> LineSink {
         let options = CanalOptions { tidb_extension: true, ..Default::default() };
@@ -194,7 +194,9 @@ mod tests {
         }
 
         async fn durable(&self, table: &TableName) -> Result<Durable> {
-            Ok(Durable::Log(canal_records(str::from_utf8(&self.text.lock()).unwrap().lines(), table)))
+            Ok(Durable::Log(
+                Record::from_canal_json(str::from_utf8(&self.text.lock()).unwrap().lines(), table).unwrap(),
+            ))
         }
 
         async fn set_outage(&self, is_out: bool) -> Result<()> {

@@ -3,6 +3,7 @@
 pub use crate::codec::Form;
 #[cfg(feature = "mysql")]
 pub use crate::mysql::{mysql_requests, readback};
+pub use crate::uri::has_mask;
 #[cfg(feature = "kafka")]
 pub use crate::{
     codec::avro::{SchemaRegistry, namespace, sanitize_name, with_registry},

@@ -80,6 +80,15 @@ pub fn mask_uri(uri: &str) -> String {
     }
 }
 
+/// Whether `uri` has a mask where [`mask_uri`] puts one for a password or a parameter, or for a malformed URI.
+pub fn has_mask(uri: &str) -> bool {
+    let (head, query) = uri.split_once('?').unwrap_or((uri, ""));
+    let is_masked = |pair: &str| pair.rsplit('=').next() == Some(MASK);
+    head.contains(&format!(":{MASK}@"))
+        || head.ends_with(&format!("//{MASK}"))
+        || query.split(['&', '#']).any(is_masked)
+}
+
 /// The URI as it may be shown, with the `brokers` that were split off it.
 pub(crate) fn masked(url: &Url, brokers: Option<&str>) -> String {
     let mut url = url.clone();

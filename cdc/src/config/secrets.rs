@@ -3,12 +3,11 @@
 use serde_json::Value;
 use tiderace_common::{Error, Result};
 use tiderace_sink::settings::Secret;
+use tiderace_sink::unstable::has_mask;
 
 use super::forms::{get, get_mut};
 
 const MASK: &str = "******";
-/// How a URI shows a password, and a secret parameter.
-const URI_MASKS: [&str; 2] = [":xxxxx@", "=xxxxx"];
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -50,7 +49,7 @@ impl Kind {
 
     fn has_mask(self, value: &Value) -> bool {
         match (self, value.as_str()) {
-            (Self::Uri, Some(uri)) => URI_MASKS.iter().any(|mask| uri.contains(mask)),
+            (Self::Uri, Some(uri)) => has_mask(uri),
             _ => is_mask(value),
         }
     }

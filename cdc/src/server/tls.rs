@@ -15,6 +15,7 @@ use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig,
     SignatureScheme,
 };
+use tiderace_common::dial::read_pem;
 use tiderace_common::{Error, Result};
 use tokio_rustls::TlsAcceptor;
 
@@ -66,24 +67,29 @@ pub(super) fn client(files: Option<&TlsFiles>) -> Result<ClientConfig> {
         return Ok(builder.with_root_certificates(RootCertStore::empty()).with_no_client_auth());
     };
     let builder = builder.with_root_certificates(files.roots()?);
-    builder.with_client_auth_cert(certificates(&files.cert)?, files.private_key()?).map_err(unusable(&files.key))
+    builder.with_client_auth_cert(files.chain()?, files.private_key()?).map_err(unusable(&files.key))
 }
 
 impl TlsFiles {
     fn roots(&self) -> Result<RootCertStore> {
         let mut roots = RootCertStore::empty();
-        certificates(&self.ca)?.into_iter().try_for_each(|root| roots.add(root)).map_err(unusable(&self.ca))?;
+        let signers = certificates(&self.ca, "CA certificate")?;
+        signers.into_iter().try_for_each(|root| roots.add(root)).map_err(unusable(&self.ca))?;
         Ok(roots)
+    }
+
+    fn chain(&self) -> Result<Vec<CertificateDer<'static>>> {
+        certificates(&self.cert, "certificate")
     }
 
     fn private_key(&self) -> Result<PrivateKeyDer<'static>> {
         // The parser's own error can quote a line.
-        PrivateKeyDer::from_pem_slice(&read(&self.key)?)
+        PrivateKeyDer::from_pem_slice(read(&self.key, "key", "PRIVATE KEY")?.as_bytes())
             .map_err(|_| unusable(&self.key)("it has no private key in PEM"))
     }
 
     fn certified_key(&self) -> Result<Arc<CertifiedKey>> {
-        let key = CertifiedKey::from_der(certificates(&self.cert)?, self.private_key()?, &*provider()?);
+        let key = CertifiedKey::from_der(self.chain()?, self.private_key()?, &*provider()?);
         key.map(Arc::new).map_err(unusable(&self.key))
     }
 }
@@ -148,20 +154,19 @@ fn common_name(certificate: &CertificateDer<'_>) -> Option<String> {
     (!name.is_empty()).then(|| name.to_owned())
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let found = CertificateDer::pem_slice_iter(&read(path)?).collect::<Result<Vec<_>, _>>().unwrap_or_default();
+fn certificates(path: &Path, what: &str) -> Result<Vec<CertificateDer<'static>>> {
+    let text = read(path, what, "CERTIFICATE")?;
+    let found = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>().unwrap_or_default();
     if found.is_empty() { Err(unusable(path)("it has no certificate in PEM")) } else { Ok(found) }
 }
 
-fn read(path: &Path) -> Result<Vec<u8>> {
-    let bytes = std::fs::read(path).map_err(unusable(path))?;
-    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+fn read(path: &Path, what: &str, label: &str) -> Result<String> {
+    read_pem(path, what, label).map_err(|error| Error::invalid(format_args!("[CDC:ErrToTLSConfigFailed]{error}")))
 }
 
+/// For a file that has been read. Before that, its content may have been given for its path.
 fn unusable<E: std::fmt::Display>(path: &Path) -> impl Fn(E) -> Error {
-    // A file's content may have been given for its path.
-    let name = if path.to_string_lossy().contains("-----") { "a TLS file".into() } else { path.display().to_string() };
-    move |cause| Error::invalid(format_args!("[CDC:ErrToTLSConfigFailed]cannot use {name}: {cause}"))
+    move |cause| Error::invalid(format_args!("[CDC:ErrToTLSConfigFailed]cannot use {}: {cause}", path.display()))
 }
 
 /// That of the process's other TLS clients.

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use tiderace::{ChangefeedConfig, ErrorKind};
 
-use super::files_in;
+use crate::files::files_in;
 use crate::report::Report;
 
 /// Checks every `.toml` file in `dir`.

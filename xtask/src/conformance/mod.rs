@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value as Json;
 
+use crate::files::files_in;
 use crate::report::Report;
 
 /// What to check.
@@ -64,15 +65,6 @@ struct Line {
 }
 
 /// The files in `dir` that have this extension, by name. Fails if there is none.
-fn files_in(dir: &Path, extension: &str) -> Result<Vec<PathBuf>> {
-    let entries = fs::read_dir(dir).with_context(|| format!("cannot read {}", dir.display()))?;
-    let mut files = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    files.retain(|file| file.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension)));
-    files.sort();
-    ensure!(!files.is_empty(), "{} holds no .{extension} file", dir.display());
-    Ok(files)
-}
-
 /// The lines of every `.jsonl` file in `dir`. One that is not JSON is reported as a failure.
 fn read_lines(dir: &Path, report: &mut Report) -> Result<Vec<Line>> {
     let mut lines = Vec::new();

@@ -12,13 +12,13 @@ use rdkafka::producer::DefaultProducerContext;
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
 use serde_json::{Value as Json, json};
-use tiderace_common::contract::{Clause, Contract, Durable, SinkHarness};
+use tiderace_common::contract::{Clause, Contract, Durable, Record, SinkHarness};
 use tiderace_common::job::ActionType;
 use tiderace_common::schema::{TableBuilder, TableName, TableSchema};
 use tiderace_common::{DdlEvent, DdlStatement, MaintainerEpoch, Result, Scope, Sink, TableId, Ts};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::fixtures::{canal_records, open, write};
+use crate::fixtures::{open, write};
 use crate::{SinkConfig, SinkContext, SinkObserver};
 
 const LIMIT: Duration = Duration::from_secs(60);
@@ -99,7 +99,8 @@ impl SinkHarness for Harness {
     }
 
     async fn durable(&self, table: &TableName) -> Result<Durable> {
-        Ok(Durable::Log(canal_records(committed(&self.servers, "t").into_iter().map(|[_, value]| value), table)))
+        let values = committed(&self.servers, "t").into_iter().map(|[_, value]| value);
+        Ok(Durable::Log(Record::from_canal_json(values, table).unwrap()))
     }
 
     async fn set_outage(&self, is_out: bool) -> Result<()> {

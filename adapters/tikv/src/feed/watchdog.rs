@@ -28,8 +28,8 @@ pub(super) struct Watchdog {
 struct Search {
     is_running: bool,
     ended_at: Option<Duration>,
-    /// The live lock that the last search met, or why that search failed.
-    found: Option<Arc<Trouble>>,
+    /// By the last search.
+    found: Found,
     lock_seen_at: Duration,
 }
 
@@ -67,13 +67,13 @@ impl Watchdog {
                 *held_at = registration.reported.max(*held_at);
                 let search = self.searches.get(&key.region);
                 if let Some(search) = search.filter(|it| it.ended_at > Some(registration.moved_at)) {
-                    if search.found.is_some() {
-                        registration.piece.blame(search.found.clone());
+                    if let Found::LiveLock(trouble) | Found::Failure(trouble) = &search.found {
+                        registration.piece.blame(Some(trouble.clone()));
                     }
                     // A lock that has only just gone leaves the store time to say so.
                     let unexplained = still.min(registry.clock - search.lock_seen_at);
                     // Among hundreds of stuck regions, the next search can come later than the patience ends.
-                    let is_locked = search.ended_at == Some(search.lock_seen_at);
+                    let is_locked = search.found.is_lock();
                     verdict.silent.extend((!is_locked && unexplained >= patience(silence)).then_some(*key));
                 }
             }
@@ -99,24 +99,28 @@ impl Watchdog {
     pub(super) fn searched(&mut self, region: u64, found: Found, now: Duration) {
         let search = self.searches.entry(region).or_default();
         (search.is_running, search.ended_at) = (false, Some(now));
-        search.found = match found {
-            Found::Nothing => None,
-            Found::Failure(trouble) => Some(trouble),
-            Found::LiveLock(trouble) => {
-                search.lock_seen_at = now;
-                Some(trouble)
-            }
-        };
+        if found.is_lock() {
+            search.lock_seen_at = now;
+        }
+        search.found = found;
         self.running -= 1;
     }
 }
 
 /// How a search for stuck locks ended.
+#[derive(Default)]
 pub(super) enum Found {
     /// There was no lock, or none is left.
+    #[default]
     Nothing,
     LiveLock(Arc<Trouble>),
     Failure(Arc<Trouble>),
+}
+
+impl Found {
+    fn is_lock(&self) -> bool {
+        matches!(self, Self::LiveLock(_))
+    }
 }
 
 #[cfg(test)]
@@ -184,7 +188,7 @@ mod tests {
                 watchdog.searched(region.id, lock, registry.clock);
             }
         }
-        assert!(watchdog.searches.values().all(|search| search.found.is_some()) && watchdog.searches.len() == 400);
+        assert!(watchdog.searches.values().all(|search| search.found.is_lock()) && watchdog.searches.len() == 400);
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
-use axum::body::{Bytes, to_bytes};
+use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
@@ -77,7 +77,6 @@ pub(super) async fn events(
 
 /// `None` if the node gives no usable answer in time.
 pub(super) async fn ask<T: DeserializeOwned>(shared: &Shared, node: &NodeInfo, request: &Parts) -> Option<T> {
-    let reply = forward::send(shared, node, request, Bytes::new(), PATIENCE).await.ok()?;
-    let body = Some(reply).filter(|reply| reply.status().is_success())?.into_body();
-    serde_json::from_slice(&to_bytes(body, usize::MAX).await.ok()?).ok()
+    let answer = forward::send(shared, node, request, Bytes::new(), PATIENCE).await.ok();
+    serde_json::from_slice(&answer.filter(|answer| answer.status.is_success())?.json).ok()
 }

@@ -28,18 +28,19 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(280);
 /// Probes have places of their own, so that a node is not taken for dead while slow requests fill the others.
 #[derive(Clone)]
 pub(super) struct Places {
+    probe_paths: Arc<[String]>,
     probes: Arc<Semaphore>,
     others: Arc<Semaphore>,
 }
 
 impl Places {
-    pub(super) fn new() -> Self {
-        Self { probes: Arc::new(Semaphore::new(MAX_REQUESTS)), others: Arc::new(Semaphore::new(MAX_REQUESTS)) }
+    pub(super) fn new(probe_paths: Arc<[String]>) -> Self {
+        let places = || Arc::new(Semaphore::new(MAX_REQUESTS));
+        Self { probe_paths, probes: places(), others: places() }
     }
 
     fn take(self, path: &str) -> Option<OwnedSemaphorePermit> {
-        let route = path.trim_start_matches("/api/v1").trim_start_matches("/api/v2");
-        let is_probe = matches!(route, "/status" | "/health" | "/metrics");
+        let is_probe = self.probe_paths.iter().any(|probe| probe == path);
         if is_probe { self.probes } else { self.others }.try_acquire_owned().ok()
     }
 }
@@ -100,7 +101,7 @@ mod tests {
 
     #[test]
     fn probes_are_admitted_while_other_requests_are_not() {
-        let places = Places::new();
+        let places = crate::server::api::places();
         let taken: Vec<_> = std::iter::from_fn(|| places.clone().take("/api/v2/verify_table")).collect();
         assert_eq!(taken.len(), MAX_REQUESTS);
         assert!(places.clone().take("/api/v2/changefeeds/a/status").is_none());

@@ -56,16 +56,21 @@ struct Route {
     handler: Box<dyn FnOnce(MethodFilter) -> MethodRouter<Arc<Shared>>>,
     needs_user: bool,
     needs_maintainer: bool,
+    is_probe: bool,
 }
 
 impl Route {
     fn new<T: 'static>(method: MethodFilter, path: &str, handler: impl Handler<T, Arc<Shared>>) -> Self {
         let handler = Box::new(|method| on(method, handler));
-        Self { method, path: path.to_owned(), handler, needs_user: false, needs_maintainer: false }
+        Self { method, path: path.to_owned(), handler, needs_user: false, needs_maintainer: false, is_probe: false }
     }
 
     fn guarded(self) -> Self {
         Self { needs_user: true, ..self }
+    }
+
+    fn probe(self) -> Self {
+        Self { is_probe: true, ..self }
     }
 
     fn at_home(self) -> Self {
@@ -75,8 +80,8 @@ impl Route {
 
 fn routes() -> Vec<Route> {
     let unversioned = vec![
-        Route::new(GET, "/status", nodes::status),
-        Route::new(GET, "/metrics", nodes::metrics),
+        Route::new(GET, "/status", nodes::status).probe(),
+        Route::new(GET, "/metrics", nodes::metrics).probe(),
         Route::new(GET, "/config", nodes::config),
         Route::new(GET, "/debug/info", repair::debug_info).guarded(),
     ];
@@ -95,8 +100,8 @@ fn routes() -> Vec<Route> {
 
 fn in_both() -> Vec<Route> {
     vec![
-        Route::new(GET, "/status", nodes::status),
-        Route::new(GET, "/health", nodes::health),
+        Route::new(GET, "/status", nodes::status).probe(),
+        Route::new(GET, "/health", nodes::health).probe(),
         Route::new(POST, "/log", nodes::set_log_level),
         Route::new(GET, "/captures", nodes::captures),
         Route::new(POST, "/owner/resign", nodes::resign),
@@ -149,6 +154,10 @@ fn only_v2() -> Vec<Route> {
     ]
 }
 
+fn places() -> admit::Places {
+    admit::Places::new(routes().into_iter().filter(|route| route.is_probe).map(|route| route.path).collect())
+}
+
 /// All that the port serves.
 pub(super) fn router(shared: &Arc<Shared>, limits: Limits) -> Router {
     let mut api = console::router();
@@ -163,7 +172,7 @@ pub(super) fn router(shared: &Arc<Shared>, limits: Limits) -> Router {
         api = api.route(&route.path, handler);
     }
     let api = api.fallback(unknown_path).method_not_allowed_fallback(unknown_method);
-    let api = api.layer(from_fn_with_state(admit::Places::new(), admit::admit));
+    let api = api.layer(from_fn_with_state(places(), admit::admit));
     let calls = format!("{}{{*call}}", GrpcTransport::PATH_PREFIX);
     let control = Router::new().route_service(&calls, shared.transport.service());
     let control = control.route_layer(from_fn_with_state(limits.node_call, admit_node));

@@ -3,6 +3,7 @@
 use serde_json::Value;
 use tiderace_common::Entry;
 use tiderace_sink::mask_uri;
+use tiderace_sink::unstable::has_mask;
 
 use super::error::{ApiError, Reply};
 use crate::ChangefeedConfig;
@@ -26,14 +27,14 @@ pub(super) fn unmask_uri(given: &str, old: &str) -> Reply<String> {
             *pair = known.map_or(*pair, |(_, old)| old);
         }
     }
-    let is_masked = |pair: &&str| pair.rsplit('=').next() == Some(MASK);
-    if origin.contains(&format!(":{MASK}@")) || origin.ends_with(&format!("//{MASK}")) || pairs.iter().any(is_masked) {
+    let uri = if pairs.is_empty() { format!("{origin}{path}") } else { format!("{origin}{path}?{}", pairs.join("&")) };
+    if has_mask(&uri) {
         return Err(ApiError::new(
             "ErrSinkURIInvalid",
             format_args!("sink_uri has {MASK} for a secret, which is kept only for the same user and servers"),
         ));
     }
-    Ok(if pairs.is_empty() { format!("{origin}{path}") } else { format!("{origin}{path}?{}", pairs.join("&")) })
+    Ok(uri)
 }
 
 /// Whether `given` is Kafka's, with another scheme or list of brokers than `old`.
@@ -104,6 +105,7 @@ mod tests {
             ("mysql://you:xxxxx@db:3306/", mysql, None),
             ("kafka://a:1,b:2/u?x=2&sasl-password=xxxxx", kafka, Some("kafka://a:1,b:2/u?x=2&sasl-password=pw")),
             ("kafka://c:1/t?sasl-password=xxxxx", kafka, None),
+            ("mysql://xxxxx", mysql, None),
             ("s3://b/q?secret-access-key=xxxxx", s3, Some("s3://b/q?secret-access-key=pw")),
             ("s3://b/p?secret-access-key=xxxxx&%65ndpoint=http://other", s3, None),
         ] {

@@ -70,3 +70,33 @@ async fn has_ddl_at(joined: &Joined, record: &Record, commit_ts: Ts) -> Result<b
     let asked: Vec<_> = tables.into_iter().chain([TableId::TRIGGER]).map(|table| (table, commit_ts.prev())).collect();
     Ok(stores.schemas.next_ddls(&filter, &asked).await?.next.iter().flatten().any(|ddl| ddl.commit_ts == commit_ts))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures::FutureExt;
+    use serde_json::{Map, Value, json};
+
+    use super::*;
+    use crate::server::tests::{Rig, feed};
+
+    #[tokio::test]
+    async fn changefeed_that_is_resumed_while_the_skip_is_checked_does_not_get_it() {
+        let rig = Rig::new().await;
+        let (node, other) = (rig.node().await, rig.node().await);
+        node.ok("POST changefeeds", feed("a")).await;
+        other.ok("POST changefeeds/a/pause", Value::Null).await;
+        let fields =
+            [("kind".to_owned(), json!("transaction")), ("commit_ts".to_owned(), json!(rig.tidb.cluster().now()))];
+        let ready = Ready(node.shared.joined().unwrap());
+        let mut skipping = pin!(skip(Id("a".parse().unwrap()), None, ready, Fields(Map::from_iter(fields))));
+        // It has found the changefeed stopped, and has the turn at PD, so its node can do nothing else that asks PD.
+        assert!(skipping.as_mut().now_or_never().is_none());
+
+        other.ok("POST changefeeds/a/resume", Value::Null).await;
+        let refusal = skipping.await.unwrap_err().message;
+        assert!(refusal.contains("can skip, and this one is normal"), "{refusal}");
+        assert_eq!(node.ok("GET changefeeds/a", Value::Null).await["skips"][0], Value::Null);
+    }
+}

@@ -63,8 +63,8 @@ pub(super) async fn why(
         && !request.headers.contains_key(FORWARDED)
     {
         match forward::send(&shared, home, &request, Bytes::new(), HOME_PATIENCE).await {
-            Ok(reply) if reply.status().is_success() => return Ok(reply),
-            Ok(reply) => silence = Some(format!("the node at {} answers with {}", home.address, reply.status())),
+            Ok(answer) if answer.status.is_success() => return Ok(answer.into_response()),
+            Ok(answer) => silence = Some(format!("the node at {} answers with {}", home.address, answer.status)),
             Err(error) => silence = error.message.split_once(']').map(|(_, cause)| cause.to_owned()),
         }
     }

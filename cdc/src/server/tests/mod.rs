@@ -23,14 +23,14 @@ use super::{Server, ServerOptions, Shared, tls};
 
 const PATIENCE: Duration = Duration::from_secs(90);
 
-struct Rig {
-    tidb: Tidb,
+pub(super) struct Rig {
+    pub tidb: Tidb,
     store: Arc<MemoryKeyValue>,
 }
 
-struct Node {
+pub(super) struct Node {
     address: String,
-    shared: Arc<Shared>,
+    pub shared: Arc<Shared>,
     stop: CancellationToken,
     task: AbortOnDropHandle<Result<()>>,
     _dir: TempDir,
@@ -38,7 +38,7 @@ struct Node {
 
 impl Rig {
     /// With the table `shop.items`.
-    async fn new() -> Self {
+    pub(super) async fn new() -> Self {
         let options = ClusterOptions { resolved_ts_interval: Duration::from_millis(20), ..ClusterOptions::default() };
         let tidb = Tidb::bootstrap(Cluster::start(options).await.unwrap(), TidbOptions::default()).await.unwrap();
         tidb.create_database("shop").await.unwrap();
@@ -54,7 +54,7 @@ impl Rig {
         self.tidb.execute(format!("CREATE TABLE {name} (id INT{key})").as_str(), ddl).await.unwrap()
     }
 
-    async fn node(&self) -> Node {
+    pub(super) async fn node(&self) -> Node {
         self.node_with(|_| {}).await
     }
 
@@ -112,7 +112,7 @@ impl Node {
         }
     }
 
-    async fn ok(&self, line: &str, body: Value) -> Value {
+    pub(super) async fn ok(&self, line: &str, body: Value) -> Value {
         let (status, reply) = self.call(line, body).await;
         assert!(matches!(status, 200 | 202), "{line}: {status} {reply}");
         reply
@@ -152,6 +152,6 @@ fn client(tls: rustls::ClientConfig) -> reqwest::Client {
     reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().timeout(PATIENCE).build().unwrap()
 }
 
-fn feed(id: &str) -> Value {
+pub(super) fn feed(id: &str) -> Value {
     json!({"changefeed_id": id, "sink_uri": "blackhole://"})
 }

@@ -96,6 +96,18 @@ async fn node_that_loads_answers_for_itself_and_stops() {
 }
 
 #[tokio::test]
+async fn node_that_loads_does_not_blame_a_user_whom_it_cannot_check_yet() {
+    let node = loading(Limits::default(), |options| {
+        (options.security.user_required, options.security.allowed_users) = (true, vec!["ops".into()]);
+    })
+    .await;
+    for (user, status) in [("other", 401), ("ops", 503)] {
+        let reply = node.request("GET events").basic_auth(user, Some("pw")).send().await.unwrap();
+        assert_eq!(reply.status(), status, "{user}");
+    }
+}
+
+#[tokio::test]
 async fn request_is_refused_just_past_its_limits() {
     let node = loading(Limits::default(), |_| {}).await;
     for (length, status) in [(1 << 20, 200), ((1 << 20) + 1, 413)] {
@@ -170,4 +182,13 @@ async fn control_messages_take_a_certificate_and_a_renewed_one_is_served() {
     assert_eq!(authority.get(&node, None, "/metrics").await, Some(200));
     authority.sign("node", "another-host");
     assert_eq!(authority.get(&node, None, "/metrics").await, None);
+}
+
+#[tokio::test]
+async fn key_that_is_given_for_its_path_is_not_shown() {
+    let dir = tempfile::tempdir().unwrap();
+    let files = Authority::new(dir.path()).sign("node", "127.0.0.1");
+    let key = std::fs::read_to_string(&files.key).unwrap().into();
+    let error = tls::client(Some(&TlsFiles { key, ..files })).unwrap_err().to_string();
+    assert_eq!(error, "[CDC:ErrToTLSConfigFailed]key: expected the path of a file, and got PEM text");
 }

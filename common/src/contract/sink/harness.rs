@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use serde_json::Value;
 
 use crate::schema::TableName;
 use crate::{Error, MaintainerEpoch, Result, Sink};
@@ -52,4 +53,28 @@ pub enum Record {
     Delete(String),
     /// The text of a DDL statement.
     Ddl(String),
+}
+
+impl Record {
+    /// For Tiderace's own harnesses: the canal-json `messages` about `table`, or `None` if one cannot be read.
+    #[doc(hidden)]
+    pub fn from_canal_json(messages: impl IntoIterator<Item: AsRef<[u8]>>, table: &TableName) -> Option<Vec<Self>> {
+        let record = |message: &Value| {
+            let value = |column: &str| message["data"][0][column].as_str().map(str::to_owned);
+            Some(match message["type"].as_str()? {
+                "INSERT" | "UPDATE" => {
+                    Self::Put(["id", "name", "stock", "weight"].into_iter().map_while(value).collect())
+                }
+                "DELETE" => Self::Delete(value("id")?),
+                _ => Self::Ddl(message["sql"].as_str()?.to_owned()),
+            })
+        };
+        let messages: Vec<Value> =
+            messages.into_iter().map(|it| serde_json::from_slice(it.as_ref()).ok()).collect::<Option<_>>()?;
+        messages
+            .iter()
+            .filter(|it| it["database"] == *table.schema && it["table"] == *table.table)
+            .map(record)
+            .collect()
+    }
 }

@@ -7,7 +7,6 @@ use anyhow::Context;
 use async_trait::async_trait;
 use rdkafka::error::KafkaError;
 use rdkafka::{ClientConfig, Message};
-use serde_json::Value;
 use tiderace_common::contract::{Clause, Contract, Durable, Record, SinkHarness};
 use tiderace_common::schema::TableName;
 use tiderace_common::{Error, MaintainerEpoch, Result, Sink};
@@ -50,25 +49,14 @@ impl SinkHarness for Harness {
 
 fn committed(mut config: ClientConfig, topic: &str, table: &TableName) -> anyhow::Result<Vec<Record>> {
     config.set("enable.partition.eof", "true");
-    let (consumer, mut records) = (committed_consumer(config, topic, 1)?, Vec::new());
+    let (consumer, mut values) = (committed_consumer(config, topic, 1)?, Vec::new());
     loop {
-        let message: Value = match consumer.poll(LIMIT).context("the topic has no end")? {
-            Err(KafkaError::PartitionEOF(_)) => return Ok(records),
-            message => serde_json::from_slice(message?.payload().unwrap_or_default())?,
-        };
-        if message["database"] == *table.schema && message["table"] == *table.table {
-            records.push(record(&message).with_context(|| format!("cannot read {message}"))?);
+        match consumer.poll(LIMIT).context("the topic has no end")? {
+            Err(KafkaError::PartitionEOF(_)) => break,
+            message => values.push(message?.payload().unwrap_or_default().to_vec()),
         }
     }
-}
-
-fn record(message: &Value) -> Option<Record> {
-    let value = |column: &str| message["data"][0][column].as_str().map(str::to_owned);
-    Some(match message["type"].as_str()? {
-        "INSERT" | "UPDATE" => Record::Put(["id", "name", "stock", "weight"].into_iter().map_while(value).collect()),
-        "DELETE" => Record::Delete(value("id")?),
-        _ => Record::Ddl(message["sql"].as_str()?.to_owned()),
-    })
+    Record::from_canal_json(values, table).context("a message is not canal-json")
 }
 
 pub(super) async fn sink_keeps_the_contract(ground: Ground<'_>) -> anyhow::Result<String> {

@@ -1,10 +1,9 @@
 //! Chooses cases, and runs them in turn or side by side on MySQL servers that are cleared in between.
 
 use std::cell::{Cell, RefCell};
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 
 use super::pipeline::Setup;
 use super::servers::Servers;
@@ -13,6 +12,7 @@ use crate::e2e::Args;
 use crate::e2e::binaries::Binaries;
 use crate::e2e::cases::{Attempt, Sampling, check_no_panic, limited, select};
 use crate::e2e::mysql::Mysql;
+use crate::files::files_in;
 use crate::report::Report;
 use crate::workspace;
 
@@ -139,21 +139,12 @@ async fn clean_servers(used: Option<Servers>, mysql: &Mysql) -> Result<Servers> 
 /// The .sql files of `--cases`, or else the project's own.
 pub(crate) async fn case_files(args: &Args) -> Result<Vec<PathBuf>> {
     match &args.cases {
-        Some(dir) => files_in(dir),
-        None => files_in(&workspace::root().await?.join("xtask/cases")),
+        Some(dir) => files_in(dir, "sql"),
+        None => files_in(&workspace::root().await?.join("xtask/cases"), "sql"),
     }
 }
 
 /// The name of the case that runs `file`.
 pub(crate) fn case_name(file: &Path) -> String {
     file.file_stem().unwrap_or_default().display().to_string()
-}
-
-fn files_in(dir: &Path) -> Result<Vec<PathBuf>> {
-    let entries = fs::read_dir(dir).with_context(|| format!("cannot read {}", dir.display()))?;
-    let mut files = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    files.retain(|file| file.extension().is_some_and(|extension| extension == "sql"));
-    ensure!(!files.is_empty(), "{} holds no .sql file", dir.display());
-    files.sort();
-    Ok(files)
 }

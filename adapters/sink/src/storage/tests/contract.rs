@@ -9,7 +9,7 @@ use tiderace_common::contract::{Clause, Contract, Durable, Record, SinkHarness};
 use tiderace_common::schema::TableName;
 
 use super::*;
-use crate::fixtures::{canal_records, open};
+use crate::fixtures::open;
 
 struct Directory {
     parent: tempfile::TempDir,
@@ -56,7 +56,7 @@ impl SinkHarness for Directory {
                 log.extend(fs::read_to_string(file).unwrap().lines().map(csv_record));
             }
             for file in files("json") {
-                log.extend(canal_records(fs::read_to_string(file).unwrap().lines(), table));
+                log.extend(Record::from_canal_json(fs::read_to_string(file).unwrap().lines(), table).unwrap());
             }
         }
         Ok(Durable::Log(log))
