@@ -74,7 +74,7 @@ impl Stores {
         let mut broker_options = BrokerOptions::default();
         // A scan that reads the disk leaves its core to another.
         broker_options.scan_workers = 2 * cores;
-        broker_options.memory = memory.changefeeds;
+        broker_options.memory_bytes = memory.changefeeds;
         let events = EventBroker::new(changes.clone(), schemas.clone(), broker_options);
         let events = Arc::new(events.with_snapshots(cluster.snapshot_reader()));
         Ok(Self {

@@ -35,13 +35,13 @@ pub struct BrokerOptions {
     pub scan_bytes: usize,
     /// The bytes of decoded rows of all changefeeds together. Each gets an equal share, or its quota if that is less.
     /// By default only the quotas count.
-    pub memory: usize,
+    pub memory_bytes: usize,
 }
 
 impl Default for BrokerOptions {
     fn default() -> Self {
         // A scan ends just past its size. Past a power of two, an allocator would round each batch up by a quarter.
-        Self { scan_workers: 8, scan_bytes: 496 << 10, memory: usize::MAX }
+        Self { scan_workers: 8, scan_bytes: 496 << 10, memory_bytes: usize::MAX }
     }
 }
 
@@ -58,10 +58,10 @@ impl BrokerOptions {
         Self { scan_bytes, ..self }
     }
 
-    /// Sets [`memory`](Self::memory).
+    /// Sets [`memory_bytes`](Self::memory_bytes).
     #[must_use]
-    pub fn with_memory(self, memory: usize) -> Self {
-        Self { memory, ..self }
+    pub fn with_memory_bytes(self, memory_bytes: usize) -> Self {
+        Self { memory_bytes, ..self }
     }
 }
 
@@ -85,7 +85,7 @@ impl EventBroker {
     /// A broker with no connections. It starts a task for each one, which ends when the connection is dropped.
     pub fn new(store: Arc<dyn EventStore>, schemas: Arc<dyn SchemaStore>, mut options: BrokerOptions) -> Self {
         options.scan_workers = options.scan_workers.clamp(1, 1024);
-        let (scan_workers, shares) = (Semaphore::new(options.scan_workers), Shares::new(options.memory));
+        let (scan_workers, shares) = (Semaphore::new(options.scan_workers), Shares::new(options.memory_bytes));
         let shared = Shared { store, schemas, options, scan_workers, registrations: AtomicU64::new(1) };
         Self { shared: Arc::new(shared), changefeeds: Mutex::default(), shares, snapshots: None }
     }

@@ -34,6 +34,7 @@ pub enum DecodeError {
     Malformed(&'static str),
     /// One column of a row cannot be read.
     #[error("column with id {id}: malformed {what}")]
+    #[non_exhaustive]
     Column {
         /// The column's id.
         id: i64,

@@ -18,6 +18,7 @@ pub struct KafkaSettings {
     /// Whether missing topics are created.
     pub auto_create_topic: Option<bool>,
     /// Has no effect: the brokers are asked.
+    #[doc(hidden)]
     pub kafka_version: Option<String>,
     /// The most bytes of a message that holds several rows.
     pub max_message_bytes: Option<i64>,
@@ -50,36 +51,51 @@ pub struct KafkaSettings {
     /// That user's password.
     pub sasl_password: Option<Secret>,
     /// Refused: GSSAPI is not supported.
+    #[doc(hidden)]
     pub sasl_gssapi_auth_type: Option<String>,
     /// Refused too.
+    #[doc(hidden)]
     pub sasl_gssapi_keytab_path: Option<String>,
     /// Refused too.
+    #[doc(hidden)]
     pub sasl_gssapi_kerberos_config_path: Option<String>,
     /// Refused too.
+    #[doc(hidden)]
     pub sasl_gssapi_service_name: Option<String>,
     /// Refused too.
+    #[doc(hidden)]
     pub sasl_gssapi_user: Option<String>,
     /// Refused too.
+    #[doc(hidden)]
     pub sasl_gssapi_password: Option<Secret>,
     /// Refused too.
+    #[doc(hidden)]
     pub sasl_gssapi_realm: Option<String>,
     /// Refused too.
+    #[doc(hidden)]
     pub sasl_gssapi_disable_pafxfast: Option<bool>,
     /// Refused: OAuth is not supported.
+    #[doc(hidden)]
     pub sasl_oauth_client_id: Option<String>,
     /// Refused too.
+    #[doc(hidden)]
     pub sasl_oauth_client_secret: Option<Secret>,
     /// Refused too.
+    #[doc(hidden)]
     pub sasl_oauth_token_url: Option<Secret>,
     /// Refused too.
+    #[doc(hidden)]
     pub sasl_oauth_scopes: Option<Vec<String>>,
     /// Refused too.
+    #[doc(hidden)]
     pub sasl_oauth_grant_type: Option<String>,
     /// Refused too.
+    #[doc(hidden)]
     pub sasl_oauth_audience: Option<String>,
     /// Whether an update that changes a unique key stays an update.
     pub output_raw_change_event: Option<bool>,
     /// Refused: AWS Glue is not supported.
+    #[doc(hidden)]
     pub glue_schema_registry_config: Option<BTreeMap<String, Secret>>,
     /// The `[sink.kafka-config.codec-config]` table.
     pub codec_config: CodecSettings,
@@ -107,6 +123,7 @@ pub struct CodecSettings {
     /// `json` or `avro`, for the simple protocol.
     pub encoding_format: Option<String>,
     /// Has no effect, as in TiCDC.
+    #[doc(hidden)]
     pub output_row_key: Option<bool>,
 }
 

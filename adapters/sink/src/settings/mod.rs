@@ -2,6 +2,8 @@
 //!
 //! Deserialize a [`SinkSettings`], or start from its default and set fields. Nothing is checked until
 //! [`SinkConfig::parse`](crate::SinkConfig::parse). Most sinks need only their URI's parameters.
+//!
+//! TiCDC's keys that have no effect here or are refused are read too. Their fields are hidden, and can change.
 
 mod kafka;
 mod mysql;
@@ -14,6 +16,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 pub use self::kafka::{CodecSettings, KafkaSettings, LargeMessageSettings};
 pub use self::mysql::MysqlSettings;
+#[doc(hidden)]
 pub use self::pulsar::PulsarSettings;
 pub use self::storage::{CsvSettings, StorageSettings};
 
@@ -38,10 +41,13 @@ pub struct SinkSettings {
     /// The URL of a Confluent schema registry.
     pub schema_registry: Option<Secret>,
     /// Has no effect: each call of the sink encodes its own rows.
+    #[doc(hidden)]
     pub encoder_concurrency: Option<i64>,
     /// Has no effect, as in TiCDC.
+    #[doc(hidden)]
     pub advance_timeout_in_sec: Option<i64>,
     /// Has no effect, as in TiCDC.
+    #[doc(hidden)]
     pub enable_kafka_sink_v2: Option<bool>,
     /// Whether an update's old image holds only the columns that changed.
     pub only_output_updated_columns: Option<bool>,
@@ -80,10 +86,13 @@ pub struct SinkSettings {
     /// The `[sink.cloud-storage-config]` table.
     pub cloud_storage_config: StorageSettings,
     /// Refused: Pulsar is not supported.
+    #[doc(hidden)]
     pub pulsar_config: PulsarSettings,
     /// Has no effect: the changefeed's own `force-replicate` decides.
+    #[doc(hidden)]
     pub force_replicate: Option<bool>,
     /// Has no effect: the changefeed's own `[integrity]` decides.
+    #[doc(hidden)]
     pub integrity: IntegritySettings,
     /// Whether rows come with checksums. It follows the changefeed's `[integrity]` table, and has no key here.
     #[serde(skip)]
@@ -158,6 +167,7 @@ pub struct DebeziumSettings {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct IntegritySettings {
     /// `none` or `correctness`.
     pub integrity_check_level: Option<String>,

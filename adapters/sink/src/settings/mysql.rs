@@ -12,8 +12,10 @@ pub struct MysqlSettings {
     /// How many changes share a downstream transaction.
     pub max_txn_row: Option<i64>,
     /// Has no effect: updates are written as upserts.
+    #[doc(hidden)]
     pub max_multi_update_row: Option<i64>,
     /// Has no effect: updates are written as upserts.
+    #[doc(hidden)]
     pub max_multi_update_row_size: Option<i64>,
     /// `optimistic` or `pessimistic`, for a TiDB downstream.
     pub tidb_txn_mode: Option<String>,
@@ -38,5 +40,6 @@ pub struct MysqlSettings {
     /// Whether a request may carry several statements.
     pub enable_multi_statement: Option<bool>,
     /// Has no effect: no statement is prepared.
+    #[doc(hidden)]
     pub enable_cache_prepared_statement: Option<bool>,
 }

@@ -7,6 +7,7 @@ use super::Secret;
 /// The `[sink.pulsar-config]` table. There is no Pulsar sink: it is read only to be refused, shown and stored again.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+#[doc(hidden)]
 pub struct PulsarSettings {
     tls_key_file_path: Option<String>,
     tls_certificate_file: Option<String>,

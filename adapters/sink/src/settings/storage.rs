@@ -26,8 +26,10 @@ pub struct StorageSettings {
     /// Whether an update that changes a unique key stays an update.
     pub output_raw_change_event: Option<bool>,
     /// Has no effect: a backlog waits in the event store.
+    #[doc(hidden)]
     pub spool_disk_quota: Option<i64>,
     /// Has no effect either.
+    #[doc(hidden)]
     pub spool_base_dir: Option<String>,
 }
 
@@ -51,5 +53,6 @@ pub struct CsvSettings {
     /// Whether each file starts with the names of the fields.
     pub output_field_header: Option<bool>,
     /// Has no effect, as in TiCDC.
+    #[doc(hidden)]
     pub output_handle_key: Option<bool>,
 }
