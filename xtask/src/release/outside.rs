@@ -1,9 +1,9 @@
 //! `cargo xtask outside`: the last commit, used as a stranger would use it.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
@@ -105,11 +105,12 @@ impl Outside {
 
     async fn install_from_packages(&self) -> Result<()> {
         let Workshop { copy, target, .. } = &self.workshop;
+        let folder = |package: &Package| format!("{}-{}", package.name, package.version);
+        forget_unpacked(&Vec::from_iter(self.packages.iter().map(folder)))?;
         succeed(self.workshop.cargo(copy).args(["package", "--locked", "--workspace"])).await?;
 
         // No registry has the packages, so they stand in for each other.
         let (dir, mut patches) = (self.workshop.new_dir("unpacked")?, json!({}));
-        let folder = |package: &Package| format!("{}-{}", package.name, package.version);
         for package in &self.packages {
             let file = target.join(format!("package/{}.crate", folder(package)));
             succeed(tokio::process::Command::new("tar").arg("-xzf").arg(file).current_dir(&dir)).await?;
@@ -193,6 +194,21 @@ fn expect_changes(printed: &str) -> Result<()> {
     let messages = printed.lines().map(parse).collect::<Result<Vec<Value>>>()?;
     for kind in ["CREATE", "INSERT", "UPDATE", "ALTER", "DELETE"] {
         ensure!(messages.iter().any(|message| message["type"] == kind), "the playground printed no {kind}");
+    }
+    Ok(())
+}
+
+/// `cargo package` builds each package against the others, which it unpacks from a registry of its own only once for
+/// each version. Without this, it would take those of the first commit that was ever packaged here.
+fn forget_unpacked(folders: &[String]) -> Result<()> {
+    let home = env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cargo")));
+    for registry in fs::read_dir(home.context("cargo has no home")?.join("registry/src"))? {
+        let registry = registry?;
+        // The name begins with the registry's host, and a local one has none.
+        if registry.file_name().as_encoded_bytes().starts_with(b"-") {
+            let unpacked = folders.iter().map(|folder| registry.path().join(folder));
+            unpacked.filter(|folder| folder.exists()).try_for_each(fs::remove_dir_all)?;
+        }
     }
     Ok(())
 }
