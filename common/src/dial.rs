@@ -1,4 +1,4 @@
-//! What the adapters' gRPC clients share, and the server's port. It names no gRPC type, so that the core crates build without one.
+//! Reading TLS files and URLs. It names no gRPC or TLS type, so that the core crates build without one.
 
 use std::path::Path;
 
