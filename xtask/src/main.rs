@@ -38,7 +38,7 @@ enum Task {
     /// Lint and type-check the JavaScript, the Python and the Java.
     Lint,
     /// Check each published crate alone: its features, docs, examples, licences and dependencies.
-    Crates,
+    Crates(release::crates::Args),
     /// Check that no published crate's API has broken since a commit.
     Semver {
         /// The commit to compare the working tree with.
@@ -61,7 +61,7 @@ impl Task {
             Self::Plot(args) => bench::plot::run(&args),
             Self::Tidy => tidy::run(report).await,
             Self::Lint => tidy::languages::run(report).await,
-            Self::Crates => release::crates::run(report).await,
+            Self::Crates(args) => release::crates::run(&args, report).await,
             Self::Semver { rev } => release::semver::run(&rev, report).await,
             Self::Outside { part } => release::outside::run(part, report).await,
         }

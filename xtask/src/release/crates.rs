@@ -16,7 +16,14 @@ const TOOLS: [&str; 2] = ["cargo-deny=0.19.0", "cargo-machete=0.9.1"];
 /// No fake can stand in for a cluster behind this crate, so its examples take the URL of a PD.
 const CLIENT: &str = "tiderace-tikv";
 
-pub(crate) async fn run(report: &mut Report) -> Result<()> {
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Check each crate only with its default features and with none: not with each by itself, nor with its tests.
+    #[arg(long)]
+    quick: bool,
+}
+
+pub(crate) async fn run(args: &Args, report: &mut Report) -> Result<()> {
     let root = workspace::root().await?;
     let packages = members::published(&root).await?;
 
@@ -27,8 +34,7 @@ pub(crate) async fn run(report: &mut Report) -> Result<()> {
     report.record("tiderace without features has no Kafka, MySQL or testbed", outcome);
 
     for package in &packages {
-        for (label, arguments) in feature_sets(package) {
-            // No tests, whose dependencies would lend features too.
+        for (label, arguments) in builds(package, args.quick) {
             let mut clippy = cargo();
             clippy.args(["clippy", "--quiet", "--locked", "--package", &package.name]).args(arguments);
             let outcome = succeed(clippy.args(["--", "--deny=warnings"])).await;
@@ -49,15 +55,18 @@ pub(crate) async fn run(report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// The default features, none, and each alone: a label and cargo's arguments for each set that differs.
-fn feature_sets(package: &Package) -> Vec<(String, Vec<String>)> {
+/// A label and cargo's arguments for each build that differs. Tests stand apart: their dependencies lend features too.
+fn builds(package: &Package, quick: bool) -> Vec<(String, Vec<String>)> {
     let bare = || "--no-default-features".to_owned();
     let mut sets = vec![("no features".to_owned(), vec![bare()])];
-    for feature in package.features.keys().filter(|feature| *feature != "default") {
-        sets.push((format!("only {feature}"), vec![bare(), format!("--features={feature}")]));
-    }
     if !package.default_features().is_empty() {
         sets.push(("its default features".to_owned(), Vec::new()));
+    }
+    if !quick {
+        for feature in package.features.keys().filter(|feature| *feature != "default") {
+            sets.push((format!("only {feature}"), vec![bare(), format!("--features={feature}")]));
+        }
+        sets.push(("its tests".to_owned(), vec!["--all-targets".to_owned()]));
     }
     sets
 }
@@ -92,15 +101,20 @@ mod tests {
 
     #[test]
     fn no_set_of_features_is_left_out_or_checked_twice() {
-        let labels = |features: &[&str], default: &[&str]| {
+        let labels = |features: &[&str], default: &[&str], quick| {
             let mut package = Package::default();
             package.features.extend(features.iter().map(|feature| (feature.to_string(), Vec::new())));
             package.features.insert("default".to_owned(), default.iter().map(ToString::to_string).collect());
-            Vec::from_iter(feature_sets(&package).into_iter().map(|(label, _)| label))
+            Vec::from_iter(builds(&package, quick).into_iter().map(|(label, _)| label))
         };
-        assert_eq!(labels(&[], &[]), ["no features"]);
-        assert_eq!(labels(&["a"], &[]), ["no features", "only a"]);
-        assert_eq!(labels(&[], &["dep:a"]), ["no features", "its default features"]);
-        assert_eq!(labels(&["a", "b"], &["a", "b"]), ["no features", "only a", "only b", "its default features"]);
+        assert_eq!(labels(&[], &[], false), ["no features", "its tests"]);
+        assert_eq!(labels(&["a"], &[], false), ["no features", "only a", "its tests"]);
+        assert_eq!(labels(&[], &["dep:a"], false), ["no features", "its default features", "its tests"]);
+        let both = ["a", "b"];
+        assert_eq!(
+            labels(&both, &both, false),
+            ["no features", "its default features", "only a", "only b", "its tests"]
+        );
+        assert_eq!(labels(&both, &both, true), ["no features", "its default features"]);
     }
 }
